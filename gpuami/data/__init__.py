@@ -1,0 +1,1 @@
+"""Arrays and frames to numbers, and numbers to codes."""

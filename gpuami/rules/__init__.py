@@ -1,0 +1,1 @@
+"""The statistics, one lane at a time. Every device runs this same source."""

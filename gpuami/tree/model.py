@@ -1,0 +1,64 @@
+"""A fitted model: trees, with what is needed to read rows and name classes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.schema import Schema
+from gpuami.tree.tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One tree, or a forest whose trees' probabilities are averaged.
+
+    Attributes:
+        algorithm: "ami", "aid3", "id3", "c45", "cart" or "forest".
+        schema: The training columns.
+        classes: The sorted labels, of the type that they were given in.
+        trees: One for every algorithm but "forest".
+        class_weight: Shape (n_classes,); ones unless the classes were weighted.
+        shrinkage: The pseudo-rows by which a node's probabilities lean to its parent's.
+        params: The settings that it was trained with, as JSON values.
+        target: The name of the label column, if it had one.
+        out_of_bag_accuracy: Forests only.
+    """
+
+    algorithm: str
+    schema: Schema
+    classes: NDArray[Any]
+    trees: list[Tree]
+    class_weight: NDArray[np.float64]
+    shrinkage: float
+    params: dict[str, Any] = field(default_factory=dict)
+    target: str | None = None
+    out_of_bag_accuracy: float | None = None
+
+    @property
+    def tree(self) -> Tree:
+        """The only tree."""
+        if self.algorithm == "forest":
+            raise ValueError("this needs a single tree, but the model is a forest")
+        return self.trees[0]
+
+    @cached_property
+    def node_classes(self) -> NDArray[np.intp]:
+        """For each node of the only tree, the position in `classes` of what it predicts."""
+        levels = self.tree.distributions(self.class_weight, self.shrinkage)
+        return np.concatenate([shares.argmax(axis=1) for _, shares in levels])
+
+    def node_probabilities(self, tree: Tree) -> NDArray[np.float64]:
+        """Shape (nodes, n_classes)."""
+        levels = tree.distributions(self.class_weight, self.shrinkage)
+        return np.concatenate([shares for _, shares in levels])
+
+    @cached_property
+    def importances(self) -> NDArray[np.float64]:
+        """Each column's share of the merit of all splits. A column with none to its credit gets 0."""
+        column = np.concatenate([tree.column for tree in self.trees])
+        merit = np.concatenate([tree.merit for tree in self.trees])
+        earned = np.bincount(column + 1, merit, self.schema.n_columns + 1)[1:].clip(min=0)
+        return earned / earned.sum() if earned.any() else earned
