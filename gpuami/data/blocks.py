@@ -178,7 +178,7 @@ def _read_objects(columns: NDArray[np.intp], cells: NDArray[np.object_]) -> list
     """Group columns by the kind of their cells. A column that mixes kinds is text."""
     items = cells.ravel().tolist()
     classes = list(set(map(type, items)))
-    class_codes = np.zeros(len(items), np.int32)
+    class_codes: NDArray[np.int32] = np.zeros(len(items), np.int32)
     if len(classes) > 1:
         classes, class_codes = factorize_hashed(map(type, items), len(items))
     class_codes = class_codes.reshape(cells.shape)

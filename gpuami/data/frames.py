@@ -148,7 +148,8 @@ def _read_pandas(columns: Positions, arrays: list[Any]) -> list[Block]:
 
 def _read_pandas_categories(columns: Positions, arrays: list[Any]) -> list[Block]:
     blocks: list[Block] = []
-    text, text_codes, words = [], [], []
+    words: list[str] = []
+    text, text_codes = [], []
     for index, array in enumerate(arrays):
         categories, codes = array.categories, array.codes
         if categories.inferred_type in ("string", "interval") or not len(categories):
@@ -175,7 +176,8 @@ def _read_arrow(columns: Positions, arrays: list[Any]) -> list[Block]:
     if types.is_dictionary(dtype):
         if types.is_string_view(dtype.value_type):  # Arrow cannot take from views
             array = array.cast(arrow.dictionary(dtype.index_type, arrow.large_string()))
-        return _categorical(_read_arrow(columns, [array.cast(array.type.value_type)]))
+        decoded = [chunk.dictionary_decode() for chunk in array.chunks]
+        return _categorical(_read_arrow(columns, decoded))
     if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
         encoded = array.cast(arrow.large_string()).combine_chunks().dictionary_encode()
         return _text(columns, encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())

@@ -205,7 +205,7 @@ def _chosen_columns(choice: Any, names: list[str] | None, n_columns: int) -> NDA
     if positions and not 0 <= min(positions) <= max(positions) < n_columns:
         outside = [int(position) for position in positions if not 0 <= position < n_columns]
         raise ValueError(
-            f"categorical_features has {_listed(outside)}, but positions are 0 to {n_columns - 1}."
+            f"categorical_features has {_listed(outside)}; positions run from 0 to {n_columns - 1}."
         )
     mask[positions] = True
     return mask
@@ -233,8 +233,8 @@ def _read(table: Any, chosen: NDArray[np.intp] | None, schema: Schema) -> Any:
         return read_array(np.arange(table.shape[1]), (table if masked else np.asarray(table)).T)
     except UnreadableValueError as error:
         raise TypeError(
-            f"Column {schema.name(error.column)!r} holds {reprlib.repr(error.value)} in row {error.row}: each "
-            f"argument must be a string, a number, a boolean or a date, not {type(error.value).__name__}."
+            f"Column {schema.name(error.column)!r} holds {reprlib.repr(error.value)} in row {error.row}: "
+            f"each argument must be a string, number, boolean or date, not {type(error.value).__name__}."
         ) from None
 
 
@@ -263,7 +263,8 @@ def _identifiers(block: Block, categorical: NDArray[np.bool_]) -> NDArray[np.boo
     if dtype.kind == "O":
         large = np.abs(block.numbers().astype(np.float64)) >= _EXACT
         large[large] = [
-            isinstance(v, int | np.integer | Decimal) and abs(v) > _EXACT for v in block.values[large]
+            isinstance(v, int | np.integer | Decimal) and v not in (np.inf, -np.inf) and abs(int(v)) > _EXACT
+            for v in block.values[large]
         ]
         found[chosen] = large.any(axis=1)
     elif block.values.min() < -_EXACT or block.values.max() > _EXACT:

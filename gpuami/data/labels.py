@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -50,6 +51,7 @@ def encode_labels(y: Any, *, name: str = "y") -> tuple[NDArray[Any], NDArray[np.
     classes = np.array(ordered)
     # NumPy rounds huge integers and drops trailing NULs; text that came as objects stays so.
     as_objects = classes.dtype.kind in "US" and not isinstance(y, list | tuple) and not _is_string_array(y)
+    as_objects |= classes.dtype.kind == "f" and all(isinstance(word, int) for word in ordered)
     if as_objects or (classes.dtype.kind not in "mM" and classes.tolist() != ordered):
         classes = np.array(ordered, object)
     return classes, np.array([rank[word] for word in words], np.int32).take(codes)
@@ -157,7 +159,7 @@ def _read_column(y: Any, name: str) -> Block:
             elif hasattr(y, "__len__") and len(y) and (block := read_series(y)) is not None:
                 return _real(block, name)
             else:
-                y = np.asarray(y) if hasattr(y, "__array__") else np.array(y, dtype=object)
+                y = _as_array(y)
         _require_one_column(y.shape, name)
         first, values = np.zeros(1, np.intp), y.reshape(1, len(y))
         values = np.asarray(values) if isinstance(values, np.matrix) else values
@@ -167,6 +169,16 @@ def _read_column(y: Any, name: str) -> Block:
             f"Unknown label type: {name} has {reprlib.repr(error.value)} in row {error.row}, "
             "which is no text, number, boolean or date."
         ) from None
+
+
+def _as_array(y: Any) -> NDArray[Any]:
+    """NumPy may choose the dtype only where it cannot blur one type of label into another."""
+    if hasattr(y, "__array__"):
+        return np.asarray(y)
+    if isinstance(y, list | tuple) and set(map(type, y)) in ({int}, {float}, {bool}):
+        with suppress(OverflowError):
+            return np.array(y, type(y[0]))
+    return np.array(y, dtype=object)
 
 
 def _real(block: Block, name: str) -> Block:
