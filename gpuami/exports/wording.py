@@ -1,0 +1,96 @@
+"""Values, labels and counts as text that is exact and safe to show."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from gpuami.data.schema import Kind, Schema
+from gpuami.tree.model import Model
+
+# Controls, line separators, overrides of the writing direction, and what XML or UTF-8 cannot hold.
+_UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# Categories that could be mistaken for the syntax around them.
+_AMBIGUOUS = re.compile(r'^$|^[\s"]|\s$|[,{}]|\bmissing$| (or|AND|THEN|->) ')
+_MAX_SECONDS = 1e15  # far beyond any calendar, and well within datetime64
+
+
+def printable(text: str, width: int | None = None) -> str:
+    r"""The text with control characters spelled out (`\n`, `\x1b`), and its middle cut to fit `width`."""
+    text = _UNSHOWABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    if width is None or len(text) <= width:
+        return text
+    return f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
+
+
+def number_text(value: float) -> str:
+    """The shortest text that reads back as the same double."""
+    return repr(value + 0.0).removesuffix(".0")  # adding 0 clears the sign of -0
+
+
+def date_text(seconds: float) -> str:
+    """ISO 8601 in UTC, with no time at midnight and as many decimals as tell this double from the next."""
+    if abs(seconds) > _MAX_SECONDS:
+        return number_text(seconds)
+    whole = math.floor(seconds)
+    fraction = f"{Decimal(repr(seconds)) - whole:f}"[1:] if seconds != whole else ""
+    return f"{np.datetime64(whole, 's')}{fraction}".replace("T", " ").removesuffix(" 00:00:00")
+
+
+def value_text(schema: Schema, column: int, value: float, width: int | None = None) -> str:
+    """What a number that a tree tests stands for in its column."""
+    kind = int(schema.kinds[column])
+    if kind == Kind.TEXT:
+        text = printable(schema.vocabularies[column][int(value)], width)
+        return '"' + text.replace('"', '""') + '"' if _AMBIGUOUS.search(text) else text
+    if kind == Kind.BOOLEAN:
+        return str(bool(value))
+    return date_text(value) if kind == Kind.DATE else number_text(value)
+
+
+def label_text(label: Any) -> str:
+    """A class label as it was given; not yet `printable`."""
+    if isinstance(label, np.datetime64):
+        return re.sub(r"( 00:00:00)?(\.0+)?$", "", str(label).replace("T", " "))
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """`1 row`, `2,000 rows`."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def percent(part: int, whole: int) -> str:
+    """A share that reads 0% or 100% only if it is exactly that."""
+    share = 100 * part / whole
+    return f"{min(max(share, 0.1), 99.9) if 0 < part < whole else share:.1f}".removesuffix(".0") + "%"
+
+
+class Outcomes:
+    """What each node of a single tree predicts, and on what evidence.
+
+    Attributes:
+        labels: The printable text of each class.
+        predicted: Each node's class, as a position in `labels`.
+        rows: Each node's training rows.
+        right: Those of them that have the predicted class.
+    """
+
+    def __init__(self, model: Model, width: int | None = None) -> None:
+        tree = model.tree
+        agrees = tree.count_class == model.node_classes.repeat(np.diff(tree.count_first))
+        self.labels = [printable(label_text(label), width) for label in model.classes]
+        self.predicted: list[int] = model.node_classes.tolist()
+        self.rows: list[int] = tree.sizes.tolist()
+        self.right: list[int] = np.add.reduceat(tree.count * agrees, tree.count_first[:-1]).tolist()
+
+    def label(self, node: int) -> str:
+        return self.labels[self.predicted[node]]
+
+    def confidence(self, node: int) -> str:
+        return percent(self.right[node], self.rows[node])
+
+    def evidence(self, node: int) -> str:
+        return f"{self.confidence(node)} of {counted(self.rows[node], 'row')}"

@@ -1,0 +1,146 @@
+"""What must hold of a model before it is saved or used.
+
+Compiled routing checks no bounds, so everything that it and the exports rely on is checked here.
+"""
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.schema import Kind, Schema
+from gpuami.rules.layout import STOP
+from gpuami.tree.model import Model
+from gpuami.tree.tree import LEAF
+
+ALGORITHMS = ("ami", "aid3", "id3", "c45", "cart", "forest")
+MAX_ROWS = 2**53  # counts are exact as doubles up to here
+
+
+class Stack(NamedTuple):
+    """The arrays of all trees, end to end, with lengths in place of offsets. See `Tree` and `Branches`.
+
+    Node numbers start from 0 in each tree.
+    """
+
+    n_nodes: NDArray[np.int32]  # one entry a tree
+    parent: NDArray[np.int32]  # one entry a node
+    column: NDArray[np.int32]
+    missing: NDArray[np.int32]
+    merit: NDArray[np.float64]
+    n_branches: NDArray[np.int32]
+    n_counts: NDArray[np.int32]
+    low: NDArray[np.float64]  # one entry a branch
+    high: NDArray[np.float64]
+    child: NDArray[np.int32]
+    count_class: NDArray[np.int32]  # one entry for each class of each node
+    count: NDArray[np.int64]
+
+
+def require(holds: Any, fault: str) -> None:
+    """Raise `ValueError(fault)` unless `holds` is true throughout."""
+    if not np.all(holds):
+        raise ValueError(fault)
+
+
+def check_model(model: Model, stack: Stack) -> None:
+    """Raise a `ValueError` that names the first fault. The trees are read from `stack` alone."""
+    _check_settings(model, len(stack.n_nodes))
+    _check_schema(model.schema)
+    _check_lengths(stack)
+    _check_links(stack, model.schema.n_columns)
+    _check_intervals(stack, model.schema)
+    _check_counts(stack, len(model.classes))
+
+
+def _is_number(value: Any, most: float) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and 0 <= float(value) <= most
+
+
+def _is_texts(values: Any) -> bool:
+    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+
+
+def _check_settings(model: Model, n_trees: int) -> None:
+    require(model.algorithm in ALGORITHMS, "the algorithm is unknown")
+    require(n_trees == 1 or (n_trees > 1 and model.algorithm == "forest"), "the number of trees is wrong")
+    classes, weight = model.classes, model.class_weight
+    require(classes.ndim == 1 and len(classes) > 0, "there are no classes")
+    if classes.dtype.kind == "U":
+        require(classes.astype(f"<{classes.dtype.str[1:]}").view("<u4") <= 0x10FFFF, "a label is not text")
+    require(classes[:-1] < classes[1:], "the classes are not sorted and distinct")
+    require(weight.shape == classes.shape, "the class weights do not match the classes")
+    require(np.isfinite(weight) & (weight >= 0), "a class weight is negative or not finite")
+    require(_is_number(model.shrinkage, MAX_ROWS), "the shrinkage is out of range")
+    require(isinstance(model.params, dict), "the parameters have no names")
+    require(isinstance(model.target, str | None), "the target's name is not text")
+    accuracy = model.out_of_bag_accuracy
+    require(accuracy is None or math.isnan(accuracy) or _is_number(accuracy, 1), "accuracy is out of range")
+
+
+def _check_schema(schema: Schema) -> None:
+    require(schema.kinds <= max(Kind), "a column's kind is unknown")
+    require(len(schema.categorical) == schema.n_columns, "the categorical flags do not match the columns")
+    if schema.names is not None:
+        require(_is_texts(schema.names) and len(schema.names) == schema.n_columns, "the names are wrong")
+    text = np.flatnonzero(schema.kinds == Kind.TEXT)
+    require(schema.categorical[text], "a text column is not categorical")
+    require(set(schema.vocabularies) == set(text.tolist()), "the vocabularies do not match the text columns")
+    require(
+        all(_is_texts(v) and all(a < b for a, b in pairwise(v)) for v in schema.vocabularies.values()),
+        "a vocabulary is not sorted, distinct text",
+    )
+
+
+def _check_lengths(s: Stack) -> None:
+    """This comes first: once lengths agree with the arrays, they are safe to allocate by."""
+    for lengths, least, arrays in (
+        (s.n_nodes, 1, (s.parent, s.column, s.missing, s.merit, s.n_branches, s.n_counts)),
+        (s.n_branches, 0, (s.low, s.high, s.child)),
+        (s.n_counts, 1, (s.count_class, s.count)),
+    ):
+        require(lengths >= least, "a tree or a node is empty")
+        require([len(array) == lengths.sum() for array in arrays], "the arrays' lengths disagree")
+
+
+def _check_links(s: Stack, n_columns: int) -> None:
+    """Every step leads from a node to one of its own children, which come later: routing must end."""
+    node = np.arange(len(s.parent))
+    root = (s.n_nodes.cumsum() - s.n_nodes).repeat(s.n_nodes)
+    below = node != root
+    parent = np.where(below, s.parent + root, -1)
+    require(np.where(below, (root <= parent) & (parent < node), s.parent == -1), "a node's parent is wrong")
+    require(np.diff(parent[below]) >= 0, "the nodes are not in breadth-first order")
+    require((s.column >= LEAF) & (s.column < n_columns), "a node tests a column that does not exist")
+    n_children = np.bincount(parent[below], minlength=len(node))
+    require(np.where(s.column == LEAF, n_children == 0, n_children >= 2), "a node has the wrong children")
+
+    source = np.concatenate([node.repeat(s.n_branches), node[s.missing != STOP]])
+    target = np.concatenate([s.child, s.missing[s.missing != STOP]]) + root[source]
+    require((target > source) & (target < len(node)), "a branch leads out of its tree")
+    require(parent[target] == source, "a branch leads to another node's child")
+    require(np.bincount(target, minlength=len(node))[below], "no branch leads to a node")
+
+
+def _check_intervals(s: Stack, schema: Schema) -> None:
+    owner = np.arange(len(s.parent)).repeat(s.n_branches)
+    require(s.low <= s.high, "a branch's interval is empty")
+    require((s.high[:-1] < s.low[1:]) | (owner[:-1] != owner[1:]), "a node's intervals are out of order")
+    n_values = np.zeros(schema.n_columns, np.int64)
+    for position, vocabulary in schema.vocabularies.items():
+        n_values[position] = len(vocabulary)
+    column = s.column[owner]
+    is_code = (s.low == s.high) & (s.low == np.floor(s.low)) & (s.low >= 0) & (s.low < n_values[column])
+    is_any = (s.low == -np.inf) & (s.high == np.inf)
+    require(is_code | is_any | (schema.kinds[column] != Kind.TEXT), "a branch is not in the vocabulary")
+
+
+def _check_counts(s: Stack, n_classes: int) -> None:
+    owner = np.arange(len(s.parent)).repeat(s.n_counts)
+    require((s.count_class >= 0) & (s.count_class < n_classes), "a node counts a class that does not exist")
+    require((np.diff(s.count_class) > 0) | (np.diff(owner) > 0), "a node's classes are out of order")
+    require(s.count >= 1, "a count is not positive")
+    require(np.bincount(owner, s.count) <= MAX_ROWS, "a node has too many rows")
+    require(np.isfinite(s.merit), "a split's merit is not finite")

@@ -1,0 +1,213 @@
+"""The model file: a ZIP archive of one JSON header and flat arrays. docs/model-file.md describes it."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import zipfile
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.schema import Schema
+from gpuami.files.atomic import atomic_write
+from gpuami.rules.layout import Branches
+from gpuami.tree.checks import Stack, check_model, require
+from gpuami.tree.model import Model
+from gpuami.tree.tree import Tree
+
+FORMAT = 1
+HEADER = "model.json"
+# The format fixes the types, so that a file declares no sizes: an array is as long as its bytes.
+DTYPES = {
+    "kinds": "u1",
+    "categorical": "u1",
+    "class_weight": "<f8",
+    "n_nodes": "<i4",
+    "parent": "<i4",
+    "column": "<i4",
+    "missing": "<i4",
+    "merit": "<f8",
+    "n_branches": "<i4",
+    "n_counts": "<i4",
+    "low": "<f8",
+    "high": "<f8",
+    "child": "<i4",
+    "count_class": "<i4",
+    "count": "<i8",
+}
+_SETTINGS = ("algorithm", "shrinkage", "params", "target", "out_of_bag_accuracy")
+_FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
+_DIGEST_LENGTH = 64
+_FIRST_NAME = 30  # where a ZIP archive names its first member
+# What zipfile, json and NumPy raise on bytes or values that make no sense.
+_MALFORMED = (zipfile.BadZipFile, ValueError, TypeError, LookupError, ArithmeticError, EOFError, RuntimeError)
+
+
+def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model atomically. The same model always gives the same bytes."""
+    stack, schema = _stack(model.trees), model.schema
+    try:
+        check_model(model, stack)
+        classes, class_bytes = _pack_classes(model.classes)
+    except ValueError as error:
+        raise ValueError(f"the model cannot be saved: {error}") from None
+    header = {
+        "format": FORMAT,
+        **{name: getattr(model, name) for name in _SETTINGS},
+        "classes": classes,
+        "names": schema.names,
+        "vocabularies": [schema.vocabularies[column] for column in sorted(schema.vocabularies)],
+        "text_columns": sorted(schema.vocabularies),
+    }
+    # Escapes would not do for surrogates: JSON joins two adjacent ones into one character.
+    text = json.dumps(header, sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=_plain)
+    arrays = {"kinds": schema.kinds, "categorical": schema.categorical, "class_weight": model.class_weight}
+    members = {HEADER: text.encode("utf-8", "surrogatepass"), "classes": class_bytes}
+    for name, array in (arrays | stack._asdict()).items():
+        members[name] = np.asarray(array, DTYPES[name]).tobytes()
+    with atomic_write(path, "wb") as file:
+        file.write(_seal(members))
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Read and check a model. A file that is foreign, cut off, edited or too new raises `ValueError`."""
+    with Path(path).open("rb") as file:
+        start = file.read(_FIRST_NAME + len(HEADER))
+        if not (start.startswith(b"PK\x03\x04") and start.endswith(HEADER.encode())):
+            raise ValueError(f"{path} is not a gpuami model file")
+        data = start + file.read()
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        header = json.loads(_read(archive, HEADER).decode("utf-8", "surrogatepass"))
+        version = header["format"]
+        require(type(version) is int and version >= 1, "the format is unknown")
+        # A later format may be sealed differently, so its number is read before the checksum.
+        if version <= FORMAT:
+            require(_digest(data) == data[-_DIGEST_LENGTH:], "the checksum does not match")
+            return _unpack(header, archive)
+    except _MALFORMED as error:
+        reason = error if type(error) is ValueError else "it is incomplete or malformed"
+        raise ValueError(f"{path} is damaged, cut off or edited: {reason}") from error
+    raise ValueError(f"{path} has model format {version}, newer than format {FORMAT}: upgrade gpuami")
+
+
+def _seal(members: dict[str, bytes]) -> memoryview:
+    """An archive whose comment, which ends the file, is the digest of all that comes before it."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.comment = b"sha256:" + bytes(_DIGEST_LENGTH)
+        for name, content in members.items():
+            entry = zipfile.ZipInfo(name)  # dated 1980, and not compressed
+            entry.create_system, entry.external_attr = 3, 0o644 << 16  # as on Unix, on every system
+            archive.writestr(entry, content)
+    data = buffer.getbuffer()
+    data[-_DIGEST_LENGTH:] = _digest(data)
+    return data
+
+
+def _digest(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(memoryview(data)[:-_DIGEST_LENGTH]).hexdigest().encode()
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """A member's bytes. Refusing compression keeps memory in proportion to the file."""
+    require(archive.getinfo(name).compress_type == zipfile.ZIP_STORED, f"{name} is compressed")
+    return archive.read(name)
+
+
+def _unpack(header: dict[str, Any], archive: zipfile.ZipFile) -> Model:
+    arrays = {
+        name: np.frombuffer(_read(archive, name), dtype).astype(np.dtype(dtype).newbyteorder("="))
+        for name, dtype in DTYPES.items()
+    }
+    require(all(type(column) is int for column in header["text_columns"]), "a text column has no position")
+    vocabularies = dict(zip(header["text_columns"], header["vocabularies"], strict=True))
+    model = Model(
+        schema=Schema(arrays["kinds"], arrays["categorical"] != 0, header["names"], vocabularies),
+        classes=_unpack_classes(header["classes"], _read(archive, "classes")),
+        trees=[],
+        class_weight=arrays["class_weight"],
+        **{name: header[name] for name in _SETTINGS},
+    )
+    stack = Stack(*(arrays[name] for name in Stack._fields))
+    check_model(model, stack)
+    return replace(model, trees=_unstack(stack))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"the model cannot be saved: a parameter of type {type(value).__name__} is not JSON")
+
+
+def _pack_classes(classes: NDArray[Any]) -> tuple[dict[str, Any], bytes]:
+    """The header's entry and the member. Labels of no fixed width go in the header."""
+    if classes.dtype.kind in "OT":
+        labels = [label.item() if isinstance(label, np.generic) else label for label in classes]
+        _check_labels(labels)
+        return {"dtype": classes.dtype.kind, "labels": labels}, b""
+    require(_FIXED_WIDTH.fullmatch(classes.dtype.str), f"labels of type {classes.dtype} are not supported")
+    return {"dtype": classes.dtype.str}, classes.tobytes()
+
+
+def _unpack_classes(entry: dict[str, Any], content: bytes) -> NDArray[Any]:
+    if entry["dtype"] in ("O", "T"):
+        _check_labels(entry["labels"])
+        return np.array(entry["labels"], entry["dtype"])
+    require(_FIXED_WIDTH.fullmatch(entry["dtype"]), "the labels' type is unknown")
+    return np.frombuffer(content, entry["dtype"]).copy()
+
+
+def _check_labels(labels: list[Any]) -> None:
+    plain = all(isinstance(label, str | int | float) for label in labels)
+    require(plain, "labels in an object array must be text, numbers or booleans")
+
+
+def _stack(trees: list[Tree]) -> Stack:
+    parts = [
+        Stack(
+            np.array([tree.n_nodes], np.int32),
+            tree.parent,
+            tree.column,
+            tree.branches.missing,
+            tree.merit,
+            np.diff(tree.branches.first),
+            np.diff(tree.count_first).astype(np.int32),
+            tree.branches.low,
+            tree.branches.high,
+            tree.branches.child,
+            tree.count_class,
+            tree.count,
+        )
+        for tree in trees
+    ]
+    return Stack(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _unstack(s: Stack) -> list[Tree]:
+    node_first, branch_first, count_first = (
+        np.concatenate([[0], lengths.cumsum(dtype=np.int64)])
+        for lengths in (s.n_nodes, s.n_branches, s.n_counts)
+    )
+    trees = []
+    for start, stop in pairwise(node_first.tolist()):
+        b, c = branch_first[start : stop + 1], count_first[start : stop + 1]
+        nodes, branches, counts = slice(start, stop), slice(b[0], b[-1]), slice(c[0], c[-1])
+        trees.append(
+            Tree(
+                s.parent[nodes],
+                s.column[nodes],
+                Branches(b - b[0], s.low[branches], s.high[branches], s.child[branches], s.missing[nodes]),
+                c - c[0],
+                s.count_class[counts],
+                s.count[counts],
+                s.merit[nodes],
+            )
+        )
+    return trees
