@@ -1,0 +1,242 @@
+"""From a column of text to numbers, dates, truth values or categories.
+
+All work is done on a column's distinct values, and then spread over its rows.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuami.data.schema import Kind
+from gpuami.files.dates import is_date, plausible_orders, to_dates
+from gpuami.files.numerals import ALWAYS_MISSING, NO_NUMBER, is_number, to_number
+from gpuami.files.options import ReadOptions
+from gpuami.files.table import Words, quote
+
+FREE_TEXT_VALUES = 200  # with more distinct values than this, near-duplicates are to be expected
+_GLANCE = 100  # distinct values that are looked at before a column is taken for text
+_TRUTH = {"false": 0.0, "true": 1.0}
+_WITH_UNIT = re.compile(r"([$€£¥]?) ?[+-]?\d[\d.,]*\s?([%$€£¥]|[^\W\d]{1,4}|°[CF]|)")
+
+Locate = Callable[[int], str]
+
+
+def tidy(text: str) -> str:
+    """Without outer spaces, and with accents composed, since neither shows on a screen."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def _fold(text: str) -> str:
+    return "".join(text.casefold().split())
+
+
+@lru_cache(maxsize=256)
+def _small_category_type(values: tuple[str, ...]) -> pd.CategoricalDtype:
+    # Making the type is most of a short column's cost, and wide tables repeat a few vocabularies.
+    return pd.CategoricalDtype(pd.Index(values, dtype=object))
+
+
+def _categories(codes: NDArray[np.intp], values: list[str | None]) -> pd.Categorical:
+    distinct = [value for value in dict.fromkeys(values) if value is not None]
+    if len(distinct) <= FREE_TEXT_VALUES:
+        distinct.sort()
+        dtype = _small_category_type(tuple(distinct))
+    else:
+        dtype = pd.CategoricalDtype(pd.Index(distinct, dtype=object))
+    position: dict[str | None, int] = {value: i for i, value in enumerate(distinct)}
+    recode = np.array([position.get(value, -1) for value in values], dtype=np.int32)
+    return pd.Categorical.from_codes(recode[codes], dtype=dtype, validate=False)
+
+
+class ColumnReader:
+    """Reads one column, chunk after chunk.
+
+    Args:
+        title: The column as messages call it.
+        decimal: The file's decimal mark, if it is known.
+    """
+
+    def __init__(self, title: str, options: ReadOptions, decimal: str | None) -> None:
+        self._title, self._options, self._decimal = title, options, decimal
+        self._missing = ALWAYS_MISSING.union(options.missing)
+        self._date_order = options.date_order
+        self._spellings: tuple[dict[str, str], dict[str, str]] | None = None
+
+    def infer(self, words: Words, locate: Locate, categorical: bool = False) -> Any:
+        """The column as the type that its values show. A `categorical` one is numbers or text."""
+        texts = self._load(words, locate)
+        glance = [text for text in texts[:_GLANCE] if text.lower() not in NO_NUMBER]
+        if not glance or any(map(is_number, glance)):
+            numbers, strays = self._numbers(texts)
+            if categorical:
+                # Codes such as 007, or 1.1 beside 1.10, say more than their values.
+                filled = {text for text, number in zip(texts, numbers, strict=True) if number == number}
+                padded = any(re.match(r"0\d", text) for text in filled)
+                if not (strays.any() or padded) and len(filled) == len(set(numbers[numbers == numbers])):
+                    return numbers[words.codes]
+            elif not strays.any():
+                return numbers[words.codes]
+            else:
+                self._refuse_strays(texts, ~np.isnan(numbers), strays, "a number")
+        if categorical:
+            return self.categories(words, locate)
+        if any(map(is_date, glance)):
+            dates, strays = self._dates(texts)
+            if not strays.any():
+                return dates[words.codes]
+            self._refuse_strays(texts, ~np.isnat(dates), strays, "a date")
+        if glance and all(text.lower() in _TRUTH or text.lower() in NO_NUMBER for text in texts):
+            return self.conform(words, locate, Kind.BOOLEAN, [])
+        self._refuse_units(texts, glance)
+        return self._categories(texts)
+
+    def categories(self, words: Words, locate: Locate) -> pd.Categorical:
+        """The column as text, whatever it holds."""
+        return self._categories(self._load(words, locate))
+
+    def conform(self, words: Words, locate: Locate, kind: int, vocabulary: list[str]) -> Any:
+        """The column as the kind that a model knows it by."""
+        texts = self._load(words, locate)
+        if kind == Kind.TEXT:
+            return _categories(words.codes, self._in_vocabulary(vocabulary))
+        if kind == Kind.DATE:
+            values, strays = self._dates(texts)
+        else:
+            values, strays = self._numbers(texts)
+        if kind == Kind.BOOLEAN:
+            truths = np.array([_TRUTH.get(text.lower(), np.nan) for text in texts])
+            values = np.where(strays, truths, values)
+            strays = (strays | ~np.isnan(values)) & (values != 0) & (values != 1)
+        if strays.any():
+            stray = int(strays.argmax())
+            wanted = {Kind.NUMBER: "a number", Kind.DATE: "a date", Kind.BOOLEAN: "true or false"}[Kind(kind)]
+            fix = self._fix(texts[stray])
+            raise ValueError(f"{self._point_at(stray)} is not {wanted}, as the model expects; give {fix}")
+        column = values[words.codes]
+        if kind != Kind.BOOLEAN:
+            return column
+        gaps = np.isnan(column)
+        return pd.arrays.BooleanArray(column == 1, gaps) if gaps.any() else column == 1
+
+    def _load(self, words: Words, locate: Locate) -> list[str]:
+        """Make `words` the current chunk. Returns its tidied values, with "" for missing."""
+        self._words, self._locate = words, locate
+        return ["" if text in self._missing else text for text in map(tidy, words.values)]
+
+    def _point_at(self, value: int) -> str:
+        row = int(np.argmax(self._words.codes == value))
+        return f"{self._locate(row)}: {quote(self._words.values[value].strip())} in {self._title}"
+
+    def _fix(self, text: str) -> str:
+        if is_number(text) and to_number(text, self._decimal) is None:
+            return "the file's --decimal mark"
+        if is_date(text):
+            return "the file's --date-order (dmy, mdy or ymd)"
+        return f"--missing {quote(text)} if it means no value"
+
+    def _numbers(self, texts: list[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """The values, and which are neither numbers nor missing."""
+        numbers = np.array([to_number(text, self._decimal) for text in texts], dtype=np.float64)
+        strays = _strays(texts, np.isnan(numbers))
+        for marker in self._options.missing:
+            numbers[numbers == to_number(marker, self._decimal)] = np.nan
+        return numbers, strays
+
+    def _dates(self, texts: list[str]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """As `_numbers`. The first values that fit only one order settle it for later chunks."""
+        orders = [self._date_order] if self._date_order else plausible_orders(texts)
+        readings = {order: to_dates(texts, order) for order in orders}
+        failures = {order: np.isnat(dates).sum() for order, dates in readings.items()}
+        best, *rivals = (order for order in orders if failures[order] == min(failures.values()))
+        strays = _strays(texts, np.isnat(readings[best]))
+        for rival in rivals:
+            differ = readings[best].view(np.int64) != readings[rival].view(np.int64)
+            if differ.any() and not strays.any():
+                raise ValueError(
+                    f"{self._point_at(int(differ.argmax()))} does not show which is the day and which "
+                    f"the month; give --date-order {best} or --date-order {rival}"
+                )
+        if len(orders) > 1 and not rivals:
+            self._date_order = best
+        return readings[best], strays
+
+    def _refuse_strays(self, texts: list[str], good: Any, strays: Any, wanted: str) -> None:
+        """Refuse a column that is more likely one of numbers or dates with faults than one of text.
+
+        Neither (2, 3, 4, 5more) nor a mix of numeric and lettered ticket codes is.
+        """
+        counts = np.bincount(self._words.codes)
+        n_good, n_strays = counts[good].sum(), counts[strays].sum()
+        rare = n_strays < n_good and n_strays <= max(1, (n_good + n_strays) // 10)
+        few_words = strays.sum() <= 3 and good.sum() > 10
+        looks_right = is_date if wanted == "a date" else is_number
+        if rare or few_words or all(looks_right(texts[i]) for i in np.flatnonzero(strays)):
+            stray = int(strays.argmax())
+            raise ValueError(
+                f"{self._point_at(stray)} is not {wanted} like the rest; correct it, or give "
+                f"{self._fix(texts[stray])}, or name the column in --categorical or --ignore"
+            )
+
+    def _refuse_units(self, texts: list[str], glance: list[str]) -> None:
+        """Refuse measurements such as `12.5 kg`, which as categories would lose their order."""
+        if not glance or not _WITH_UNIT.fullmatch(glance[0]):
+            return
+        units = {match and match.groups() for match in map(_WITH_UNIT.fullmatch, glance)}
+        measured = len(glance) > 10 or any(re.search(r"\d[.,]\d", text) for text in glance)
+        if len(units) == 1 and units != {("", "")} and measured:
+            raise ValueError(
+                f"{self._point_at(texts.index(glance[0]))} is a number with a unit; remove the units, "
+                "or name the column in --categorical or --ignore"
+            )
+
+    def _categories(self, texts: list[str]) -> pd.Categorical:
+        codes, similar = self._words.codes, self._options.similar
+        free_text = len(texts) > max(FREE_TEXT_VALUES, len(codes) // 5)
+        if similar == "merge" or (similar is None and not free_text):
+            keys = list(map(_fold, texts))
+            if len(set(keys)) < len(set(texts)):
+                commonest: dict[str, str] = {}
+                for i in np.argsort(-np.bincount(codes), kind="stable").tolist():
+                    if commonest.setdefault(keys[i], texts[i]) != texts[i] and similar is None:
+                        raise self._similar(i, quote(commonest[keys[i]]))
+                texts = [commonest[key] for key in keys]
+        return _categories(codes, [text or None for text in texts])
+
+    def _in_vocabulary(self, vocabulary: list[str]) -> list[str | None]:
+        """The values in the model's spelling, which is untidied if it was trained from Python."""
+        if self._spellings is None:
+            exact = {tidy(word): word for word in vocabulary} | {word: word for word in vocabulary}
+            self._spellings = exact, {_fold(word): word for word in vocabulary}
+        exact, folded = self._spellings
+        similar = self._options.similar or ("keep" if len(vocabulary) > FREE_TEXT_VALUES else None)
+        values: list[str | None] = []
+        for i, written in enumerate(self._words.values):
+            text = tidy(written)
+            word = exact.get(written, exact.get(text))
+            if not text or text in self._options.missing or (word is None and text in self._missing):
+                values.append(None)
+                continue
+            if word is None and similar != "keep":
+                word = folded.get(_fold(text))
+                if word is not None and similar is None:
+                    raise self._similar(i, f"the model's {quote(word)}")
+            values.append(text if word is None else word)
+        return values
+
+    def _similar(self, value: int, other: str) -> ValueError:
+        return ValueError(
+            f"{self._point_at(value)} differs from {other} only in case or spaces; "
+            "give --similar merge or --similar keep"
+        )
+
+
+def _strays(texts: list[str], unread: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    strays = unread.copy()
+    strays[unread] = [texts[i].lower() not in NO_NUMBER for i in np.flatnonzero(unread).tolist()]
+    return strays

@@ -1,0 +1,241 @@
+"""The shape of delimited text, from its first lines: delimiter, title, header and decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuami.data.schema import Schema
+from gpuami.files.cells import tidy
+from gpuami.files.dates import is_date
+from gpuami.files.numerals import NO_NUMBER, find_decimal, is_number, to_number
+from gpuami.files.options import WHITESPACE, ReadOptions
+from gpuami.files.table import quote
+from gpuami.files.text import MAX_LINE, Lines
+
+# Ties go to the earlier: in `1,5;2,5` the commas are decimal marks.
+_DELIMITERS = ("\t", ";", ",", "|")
+_VOTING_COLUMNS = 200  # from each end of a wide table
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+
+
+class Record(NamedTuple):
+    start: int  # the index of its first line
+    stop: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Attributes:
+    names: The header, or None.
+    width: The number of columns.
+    padding: Empty columns after those, as a delimiter at the end of each line makes.
+    text_columns: Those in which the first lines have more than numbers and gaps.
+    gaps: How the first lines spell a missing number.
+    whole: Whether all their numbers are integers.
+    """
+
+    delimiter: str
+    decimal: str | None
+    names: list[str] | None
+    width: int
+    padding: int
+    text_columns: frozenset[int]
+    gaps: frozenset[str]
+    whole: bool
+    notes: list[str]
+
+
+def records(lines: list[str], delimiter: str) -> Iterator[Record]:
+    """Split lines as pandas does, leaving out the blank ones."""
+    spaced = (line.replace("\t", " ").strip() + "\n" for line in lines) if delimiter == WHITESPACE else lines
+    reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
+    start = 0
+    for cells in reader:
+        if len(cells) > 1 or lines[start].strip(" \t\n"):
+            yield Record(start, reader.line_num, cells)
+        start = reader.line_num
+
+
+def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> Layout:
+    """Work out what `options` leave open, and drop all that is above the data from `lines`."""
+    delimiter = options.delimiter
+    if hint := re.fullmatch(r'"?sep=([ -~\t])"?\n', lines.head[0]):  # Excel's convention
+        delimiter = delimiter or hint[1]
+        lines.drop(1)
+    delimiter = delimiter or _find_delimiter(lines.head)
+    rows = [row._replace(cells=list(map(str.strip, row.cells))) for row in records(lines.head, delimiter)]
+    if not (filled := [row for row in rows if any(row.cells)] or rows):
+        raise ValueError("the file has no data rows")
+    width, _ = _usual_width(filled)
+    judge = _HeaderJudge(options, schema)
+    n_titles = 0 if options.skip_rows is not None else _count_titles(filled, width, judge)
+    titles, (first, *body) = filled[:n_titles], filled[n_titles:]
+    body_cells = [row.cells for row in body if len(row.cells) == width]
+
+    header = options.header
+    if header is None and (header := judge.is_header(first.cells, body_cells, width)) is None:
+        raise ValueError(
+            f"line {lines.first_line + first.start} ({quote(delimiter.join(first.cells))}) could be column "
+            "names or data; give --header or --no-header"
+        )
+    names = None
+    if header:
+        names = list(map(tidy, first.cells))
+        if len(names) == width - 1:  # a delimiter ends each row, or each starts with its name as R writes it
+            names = ["", *names] if any(cells[-1] for cells in body_cells) else [*names, ""]
+        width = len(names)
+    elif len(first.cells) == width:
+        body_cells.insert(0, first.cells)
+    lines.drop(first.stop if header else first.start if titles else 0)
+
+    columns = [set(column) for column in zip(*body_cells, strict=True)][:width]
+    cells = set().union(*columns)
+    decimal = options.decimal or find_decimal(cells, delimiter)
+    gaps = {cell for cell in cells if cell.lower() in NO_NUMBER}
+    words = {cell for cell in cells - gaps if not _is_plain_number(cell, decimal)}
+    text_columns = frozenset(j for j, column in enumerate(columns) if not words.isdisjoint(column))
+    numeric = set().union(*(column for j, column in enumerate(columns) if j not in text_columns))
+
+    # Without names, a model's last columns may just be empty in these rows.
+    used, least = width, schema.n_columns + 1 if schema and not names else 1
+    while used > least and not (names and names[used - 1]) and columns[used - 1 : used] == [{""}]:
+        used -= 1
+    notes = [f"skipped {quote(titles[0].cells[0])} above the table"] if titles else []
+    notes += ["no header"] * (not header) + ["decimal commas"] * (decimal == ",")
+    whole = all(cell.lstrip("+-").isdigit() for cell in numeric)
+    return Layout(
+        delimiter, decimal, names and names[:used], used, width - used,
+        text_columns, frozenset(gaps & numeric), whole, notes,
+    )  # fmt: skip
+
+
+def _is_plain_number(cell: str, decimal: str | None) -> bool:
+    if decimal != ",":
+        return to_number(cell) is not None
+    return "." not in cell and to_number(cell.replace(",", ".")) is not None
+
+
+def _usual_width(rows: list[Record]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. Ties go to the wider."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
+
+
+def _find_delimiter(head: list[str]) -> str:
+    """The delimiter that cuts the most lines into one number of cells."""
+
+    def fit(delimiter: str) -> int:
+        if delimiter != WHITESPACE and not any(delimiter in line for line in head):
+            return 0
+        width, count = _usual_width(list(records(head, delimiter)))
+        return count if width > 1 else 0
+
+    fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS}
+    best = max(fits, key=fits.__getitem__)
+    # Spaces also occur inside cells, so they count only where nothing else does, or tabs only align.
+    if (best == "\t" or not fits[best]) and fit(WHITESPACE) > fits[best]:
+        return WHITESPACE
+    return best if fits[best] else ","
+
+
+def _count_titles(rows: list[Record], width: int, judge: "_HeaderJudge") -> int:
+    """The rows above the table. One that might be a damaged data row is never among them."""
+
+    def n_filled(cells: list[str]) -> int:
+        return len(cells) - cells.count("")
+
+    def is_remark(cells: list[str]) -> bool:
+        return len(cells) != width and (cells[0].startswith("#") or len(cells) == 1 < width - 1)
+
+    for count, row in enumerate(rows):
+        sparse = n_filled(row.cells) <= max(width // 2, 2) and not all(row.cells)
+        if len(row.cells) == width and not sparse:
+            break
+        rest = [later.cells for later in rows[count + 1 :] if len(later.cells) == width]
+        if rest and n_filled(row.cells) >= n_filled(rest[0]) and len(row.cells) == width:
+            break
+    else:
+        return 0
+    body = [later.cells for later in rows[count + 1 :] if len(later.cells) == width]
+    if count and judge.is_header(row.cells, body, width):
+        return count
+    return next(i for i, row in enumerate(rows) if not is_remark(row.cells))
+
+
+class _HeaderJudge:
+    """Tells a row of names from a row of data, by how each cell fits the column below it."""
+
+    def __init__(self, options: ReadOptions, schema: Schema | None) -> None:
+        given = [options.target, options.id, options.groups, *options.ignore, *options.categorical]
+        self._given = {tidy(str(name)).casefold() for name in given if name and not is_number(str(name))}
+        self._schema = schema
+        self._gaps = NO_NUMBER | {marker.lower() for marker in options.missing}
+        self._is_value = cache(lambda cell: is_number(cell) or is_date(cell))
+
+    def is_header(self, first: list[str], body: list[list[str]], width: int) -> bool | None:
+        """None if the evidence is divided."""
+        if self._names_known_columns(first):
+            return True
+        if len(first) != width:
+            return not any(map(self._is_value, first))
+        words_over_values = values = strangers = regulars = 0
+        for j in {*range(width)[:_VOTING_COLUMNS], *range(width)[-_VOTING_COLUMNS:]}:
+            cell = first[j]
+            below = [row[j] for row in body if row[j].lower() not in self._gaps and row != first]
+            if cell.lower() in self._gaps:
+                continue
+            if self._is_value(cell):
+                values += not below or any(map(self._is_value, below))
+                strangers += bool(below) and not any(map(self._is_value, below)) and _repeats(below)
+            elif cell in below:
+                regulars += 1
+            elif 2 * sum(map(self._is_value, below)) > len(below):
+                words_over_values += 1
+            else:
+                strangers += _repeats(below)
+        if words_over_values > values or (values and not regulars and _is_axis(first, body)):
+            return True
+        if words_over_values:
+            return None
+        if values:
+            return None if strangers and not regulars and len(body) >= 30 else False
+        if regulars:
+            return False if regulars >= 4 * strangers else None
+        vocabularies = self._schema.vocabularies.values() if self._schema else ()
+        return not set(first).intersection(word for vocabulary in vocabularies for word in vocabulary)
+
+    def _names_known_columns(self, first: list[str]) -> bool:
+        cells = {tidy(cell).casefold() for cell in first}
+        names = {tidy(name).casefold() for name in (self._schema and self._schema.names) or ()}
+        # Names that are numbers turn up in data too, so all of them must be there.
+        words = [name for name in names & cells if not is_number(name)]
+        return bool(self._given & cells or (names and names <= cells) or 2 * len(words) > len(names) > 0)
+
+
+def _repeats(column: list[str]) -> bool:
+    """Whether a value from the same source would most likely be among these."""
+    return 2 * len(set(column)) <= len(column) > 0
+
+
+def _is_axis(first: list[str], body: list[list[str]]) -> bool:
+    """Whether the numbers in a row count the columns off, as 0, 1, 2 or years or wavelengths do."""
+
+    def steps(cells: list[str]) -> list[float]:
+        numbers = [number for number in map(to_number, cells) if number is not None]
+        return [b - a for a, b in pairwise(numbers)]
+
+    def is_monotonic(steps: list[float]) -> bool:
+        return all(step > 0 for step in steps) or all(step < 0 for step in steps)
+
+    own = steps(first)
+    counts_off = set(own) == {1} and (len(own) >= 3 or to_number(first[0]) in (0, *range(1900, 2100)))
+    if not body or not (counts_off or (len(own) >= 9 and is_monotonic(own))):
+        return False
+    return 2 * sum(is_monotonic(steps(row)) for row in body[:10]) <= len(body[:10]) and first not in body

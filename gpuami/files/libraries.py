@@ -1,0 +1,29 @@
+"""Calling the libraries that read each format."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_PACKAGES = {"arff": "liac-arff", "bed_reader": "bed-reader", "python_calamine": "python-calamine"}
+
+
+def require(module: str, format_name: str) -> Any:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        package = _PACKAGES.get(module, module.partition(".")[0])
+        raise ValueError(f"reading {format_name} needs {package}: pip install {package}") from None
+
+
+@contextmanager
+def reading(format_name: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into a ValueError of one line."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
+        raise
+    except BaseException as error:  # a panic in a library written in Rust is no Exception
+        cause = "".join(c for c in " ".join(str(error).split()) if c.isprintable())[:200]
+        raise ValueError(f"not a readable {format_name} file ({cause or type(error).__name__})") from error

@@ -1,0 +1,87 @@
+"""What a user can say about a data file."""
+
+from dataclasses import dataclass
+
+FORMATS = ("csv", "arff", "svmlight", "parquet", "arrow", "npy", "npz", "xlsx", "bed")
+CHOICES = {
+    "input_format": FORMATS,
+    "decimal": (".", ","),
+    "date_order": ("dmy", "mdy", "ymd"),
+    "similar": ("keep", "merge"),
+    "index_base": (0, 1),
+}
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """One field for each command-line option: messages call `skip_rows` `--skip-rows`.
+
+    A column is given by its name, in any letter case, or by its 1-based position in the file.
+    None means "work it out". `CHOICES` lists the values of the fields that have only a few.
+
+    Attributes:
+        target: The label column; by default the last. With `labels`, a column of that file.
+        labels: A second file that holds the labels.
+        categorical: Columns that are unordered whatever they hold, or `("all",)`.
+        ignore: Columns to leave out.
+        id: A column that names the rows, and is no feature.
+        groups: A column that groups the rows, and is no feature.
+        input_format: One of `FORMATS`; "csv" is any delimited text.
+        encoding: Of a text file.
+        delimiter: One character, "tab", or "space" for runs of spaces and tabs.
+        decimal: The decimal mark.
+        header: Whether the first row names the columns (`--header`, `--no-header`).
+        skip_rows: The number of lines above the table.
+        sheet: A workbook's sheet, by name or 1-based position.
+        date_order: How to read a date such as 01/02/03.
+        missing: More spellings of a missing value, in delimited text and workbooks.
+        similar: What to do with categories that differ only in case or spaces.
+        number_repeats: Rename repeated column names `a`, `a.2`, `a.3`.
+        many_classes: Accept a target that looks continuous.
+        index_base: The index of an svmlight file's first column.
+    """
+
+    target: str | int | None = None
+    labels: str | None = None
+    categorical: tuple[str | int, ...] = ()
+    ignore: tuple[str | int, ...] = ()
+    id: str | int | None = None
+    groups: str | int | None = None
+    input_format: str | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    sheet: str | int | None = None
+    date_order: str | None = None
+    missing: tuple[str, ...] = ()
+    similar: str | None = None
+    number_repeats: bool = False
+    many_classes: bool = False
+    index_base: int | None = None
+
+    def __post_init__(self) -> None:
+        for field, choices in CHOICES.items():
+            if getattr(self, field) not in (None, *choices):
+                listed = ", ".join(map(repr, choices))
+                raise ValueError(f"--{field.replace('_', '-')} must be one of {listed}")
+        for field in ("categorical", "ignore", "missing"):
+            given = getattr(self, field)
+            object.__setattr__(self, field, (given,) if isinstance(given, str | int) else tuple(given))
+        object.__setattr__(self, "missing", tuple(map(str, self.missing)))
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+                raise ValueError("--delimiter must be one ASCII character, 'tab' or 'space'")
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.labels == "-":
+            raise ValueError("--labels must be a file, not standard input")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise ValueError("--skip-rows cannot be negative")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding!r} is not a known text encoding") from None

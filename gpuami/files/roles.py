@@ -1,0 +1,159 @@
+"""Which of a file's columns are features, and which the target, the ids or the groups."""
+
+import re
+from dataclasses import dataclass, field
+
+from gpuami.data.schema import Schema
+from gpuami.files.cells import tidy
+from gpuami.files.options import ReadOptions
+from gpuami.files.table import Source, quote, quote_some
+
+
+@dataclass
+class Roles:
+    """Positions in the file. For a model, `features` is in the model's order."""
+
+    features: list[int]
+    target: int | None = None
+    id: int | None = None
+    groups: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def aside(self) -> set[int]:
+        return {position for position in (self.target, self.id, self.groups) if position is not None}
+
+
+def _key(name: str) -> str:
+    return tidy(name).casefold()
+
+
+def look_up(given: str | int | None, names: list[str] | None) -> list[int]:
+    """The position with exactly that name, or else all with it in another letter case."""
+    if not isinstance(given, str) or not names:
+        return []
+    if given in names:
+        return [names.index(given)]
+    wanted = _key(given)
+    return [position for position, name in enumerate(names) if _key(name) == wanted]
+
+
+def find_name(
+    given: str | int, names: list[str] | None, count: int, option: str, noun: str = "column"
+) -> int:
+    """The 0-based position of what a user gave by name or by 1-based position. A name wins."""
+    found = look_up(given, names)
+    if names and len(found) > 1:
+        listed = quote_some([names[position] for position in found])
+        raise ValueError(f"{option} {quote(str(given))} fits {listed}; give it in its exact letter case")
+    if found:
+        return found[0]
+    if (number := re.fullmatch(r"(?:column )?([0-9]{1,12})", str(given))) and 1 <= int(number[1]) <= count:
+        return int(number[1]) - 1
+    known = f"one of {quote_some(names, 8)} or " if names else ""
+    raise ValueError(f"{option} {quote(str(given))} is no {noun}; give {known}a position from 1 to {count:,}")
+
+
+def column_name(source: Source, position: int) -> str:
+    return (source.names and source.names[position]) or f"column {position + 1}"
+
+
+def _set_aside(source: Source, options: ReadOptions, target: str | int | None) -> Roles:
+    """The roles that were asked for. All other columns are features."""
+    taken: dict[int, str] = {}
+
+    def take(given: str | int | None, option: str) -> int | None:
+        if given is None:
+            return None
+        position = find_name(given, source.names, source.width, option)
+        other = taken.setdefault(position, option)
+        if other != option and "--target" in (other, option):
+            raise ValueError(f"{source.describe(position)} is given to both {other} and {option}")
+        return position
+
+    roles = Roles([], take(target, "--target"), take(options.id, "--id"), take(options.groups, "--groups"))
+    for given in options.ignore:
+        take(given, "--ignore")
+    # pandas and R write row numbers as a first column without a name. Sorted rows would leak the class.
+    if source.names and source.names[0] == "" and source.width > 1 and 0 not in taken and roles.id is None:
+        roles.id = take(1, "--id")
+        roles.notes.append("took the unnamed first column as ids")
+    roles.features = [position for position in range(source.width) if position not in taken]
+    return roles
+
+
+def roles_for_training(source: Source, options: ReadOptions, needs_target: bool) -> Roles:
+    roles = _set_aside(source, options, None if options.labels else options.target)
+    if needs_target and roles.target is None and not (options.labels or source.has_labels) and roles.features:
+        roles.target = roles.features.pop()
+    if not roles.features:
+        raise ValueError(
+            f"no column is left to learn from, of {source.width:,} found"
+            + ("; if there are more, give --delimiter" if source.width == 1 else "")
+        )
+    return roles
+
+
+def feature_names(source: Source, roles: Roles) -> list[str] | None:
+    """A file without a header has none, unless its layout has to be remembered for prediction."""
+    n_features = len(roles.features)
+    if source.names is None and roles.features[-1] == n_features - 1 and roles.target in (None, n_features):
+        return None
+    return [column_name(source, position) for position in roles.features]
+
+
+def roles_for_model(source: Source, schema: Schema, options: ReadOptions, target: str | None) -> Roles:
+    """Match a file's columns to a model's. `target` is the name of the model's label column."""
+    roles = _set_aside(source, options, None if options.labels else options.target)
+    if (
+        roles.target is None
+        and len(found := look_up(target, source.names)) == 1
+        and found[0] in roles.features
+    ):
+        roles.target = found[0]
+        roles.features.remove(found[0])
+    places = [re.fullmatch(r"column ([0-9]+)", name) for name in schema.names or [""]]
+    if source.names and schema.names and not all(places):
+        roles.features = _by_name(source, schema.names, roles.target)
+        spare = source.width - len(roles.aside.union(roles.features))
+        if target is None and roles.target is None and spare == 1 and source.width - 1 not in roles.features:
+            roles.target = source.width - 1
+        return roles
+
+    spare = len(roles.features) - schema.n_columns
+    if spare and all(places):
+        trained = [int(place[1]) - 1 for place in places if place]
+        label = int(place[1]) - 1 if (place := re.fullmatch(r"column ([0-9]+)", target or "")) else None
+        full_width = max(*trained, label or 0) + 1
+        if source.width == full_width:
+            roles.features, roles.target = trained, label if roles.target is None else roles.target
+            return roles
+        if label is not None and source.width == full_width - 1:
+            roles.features = [position - (position > label) for position in trained]
+            return roles
+    if spare == 1 and roles.target is None and not source.has_labels:
+        roles.target = roles.features.pop()
+    elif spare:
+        raise ValueError(
+            f"columns are matched by position, as the {'model' if source.names else 'file'} has no names, "
+            f"but there are {len(roles.features):,} and the model has {schema.n_columns:,}"
+            + ("; name the others in --target, --id or --ignore" if spare > 0 else "")
+        )
+    if source.names or schema.names:
+        roles.notes.append("matched columns by position")
+    return roles
+
+
+def _by_name(source: Source, wanted: list[str], target: int | None) -> list[int]:
+    exact = {
+        column_name(source, position): position for position in range(source.width) if position != target
+    }
+    loose: dict[str, list[int]] = {}
+    if not all(name in exact for name in wanted):
+        for name in exact.keys() - set(wanted):
+            loose.setdefault(_key(name), []).append(exact[name])
+    found = [[exact[name]] if name in exact else loose.pop(_key(name), []) for name in wanted]
+    if absent := [name for name, positions in zip(wanted, found, strict=True) if len(positions) != 1]:
+        hint = "; if the first row is data, give --no-header" if len(absent) == len(wanted) else ""
+        raise ValueError(f"the model needs column{'s' * (len(absent) > 1)} {quote_some(absent)}{hint}")
+    return [positions[0] for positions in found]
