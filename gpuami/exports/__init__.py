@@ -1,5 +1,26 @@
 """A model as text, pictures and SQL. Matplotlib and sqlglot are imported only when they are used."""
 
+from gpuami.exports.charts import FIGURE_FORMATS, confusion_chart, heat_map, ranking_chart, save_figure
+from gpuami.exports.dialects import DIALECTS
+from gpuami.exports.dot import to_dot
+from gpuami.exports.plotting import plot
+from gpuami.exports.sql import to_sql
+from gpuami.exports.svg import notebook_display, to_svg
 from gpuami.exports.text import explain, to_rules, to_text
 
-__all__ = ["explain", "to_rules", "to_text"]
+__all__ = [
+    "DIALECTS",
+    "FIGURE_FORMATS",
+    "confusion_chart",
+    "explain",
+    "heat_map",
+    "notebook_display",
+    "plot",
+    "ranking_chart",
+    "save_figure",
+    "to_dot",
+    "to_rules",
+    "to_sql",
+    "to_svg",
+    "to_text",
+]

@@ -1,0 +1,33 @@
+"""A tree in Graphviz's language."""
+
+import re
+
+from gpuami.exports.cards import INK, LINE, MUTED, cards
+from gpuami.tree.model import Model
+
+
+def to_dot(model: Model, max_depth: int | None = None, max_nodes: int | None = None) -> str:
+    """A digraph. Nodes below `max_depth`, and the smallest beyond `max_nodes`, are only counted."""
+    lines = [
+        "digraph tree {",
+        "  graph [rankdir=LR, ordering=out, nodesep=0.12, ranksep=0.4];",
+        f'  node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11, fontcolor="{INK}"];',
+        f'  edge [color="{LINE}", arrowsize=0.6, tailport=e, headport=w];',
+    ]
+    for position, card in enumerate(cards(model, max_depth, max_nodes)):
+        if card.shares:
+            label = _quote(card.title, f"{card.label}: {card.evidence}")
+            lines.append(f'  {position} [label={label}, color="{card.border}", fillcolor="{card.fill}"];')
+        else:
+            lines.append(
+                f'  {position} [label={_quote(card.title)}, shape=none, style="", fontcolor="{MUTED}"];'
+            )
+        if card.depth:
+            lines.append(f"  {card.parent} -> {position};")
+    return "\n".join([*lines, "}"])
+
+
+def _quote(*lines: str) -> str:
+    """Graphviz expands backslash sequences, and entities such as `&lt;`, even in plain labels."""
+    escaped = (re.sub(r"&(?=#?\w*;)", "&amp;", re.sub(r'["\\]', r"\\\g<0>", line)) for line in lines)
+    return '"' + r"\n".join(escaped) + '"'
