@@ -1,0 +1,60 @@
+"""The model file and the exports, on trees that the grower made from a frame."""
+
+import sqlite3
+from contextlib import closing
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpuami
+from gpuami import exports
+from gpuami.tree.file import load_model, save_model
+from gpuami.tree.predict import apply
+from tests.exports.handmade import ODD_NAME
+
+
+def frame(seed, n_rows, words):
+    rng = np.random.default_rng(seed)
+    start = np.datetime64("2020-01-01", "ns")
+    columns = {
+        "real": rng.choice([*rng.normal(size=50), np.inf, -np.inf], n_rows),
+        "single": rng.normal(size=n_rows).astype(np.float32),
+        "rating": rng.integers(len(words), size=n_rows),
+        ODD_NAME: rng.choice(words, n_rows),
+        "day": start + rng.integers(9, size=n_rows).astype("m8[D]"),
+        "time": start + rng.integers(200, size=n_rows).astype("m8[us]"),
+        "member": pd.array(rng.random(n_rows) < 0.5, "boolean"),
+    }
+    table = pd.DataFrame(columns)
+    return table.mask(rng.random(table.shape) < 0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("AMITreeClassifier", {"prune": False}), ("AID3Classifier", {})],
+    ids=["ami", "aid3"],
+)
+def test_a_saved_tree_and_its_exports_agree_with_predict(name, settings, tmp_path):
+    words = ["NA", "None", "O'Neil", "x,y"]
+    train = frame(0, 400, words)
+    labels = np.random.default_rng(1).choice(["007", "1.50", "it's"], len(train))
+    estimator = getattr(gpuami, name)(device="numpy", **settings).fit(train, labels)
+    save_model(estimator.model_, tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert model.tree.n_leaves > 20
+    assert len(exports.to_rules(model).splitlines()) == model.tree.n_leaves
+
+    rows = pd.concat([train, frame(2, 400, [*words, "unseen"])], ignore_index=True)
+    expected, query = estimator.predict(rows).tolist(), exports.to_sql(model)
+    with closing(sqlite3.connect(":memory:")) as lite, duckdb.connect() as duck:
+        rows.to_sql("t", lite)
+        duck.register("t", rows)
+        for database in (lite, duck):
+            assert [row[0] for row in database.execute(query).fetchall()] == expected
+
+    nodes, text = apply(model, rows), exports.to_text(model)
+    for node, path in zip(nodes, exports.explain(model, nodes), strict=True):
+        assert model.tree.levels[len(path)].start <= node < model.tree.levels[len(path)].stop
+        assert all(f"-- {test} " in text for test in path)
