@@ -1,3 +1,51 @@
-"""Exact adjusted mutual information, and the decision trees built on it."""
+"""Exact adjusted mutual information, and the decision trees built on it.
+
+Names are imported on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuami.estimators.forest import AMIForestClassifier
+    from gpuami.estimators.loading import load
+    from gpuami.estimators.trees import AID3Classifier, AMITreeClassifier, C45Classifier, CARTClassifier
+    from gpuami.scoring.features import score_features
+    from gpuami.scoring.labelings import adjusted_mutual_info_score
+    from gpuami.scoring.tables import contingency_tables
 
 __version__ = "0.1.0"
+__all__ = [
+    "AID3Classifier",
+    "AMIForestClassifier",
+    "AMITreeClassifier",
+    "C45Classifier",
+    "CARTClassifier",
+    "adjusted_mutual_info_score",
+    "contingency_tables",
+    "load",
+    "score_features",
+]
+
+_HOMES = {
+    "AID3Classifier": "estimators.trees",
+    "AMIForestClassifier": "estimators.forest",
+    "AMITreeClassifier": "estimators.trees",
+    "C45Classifier": "estimators.trees",
+    "CARTClassifier": "estimators.trees",
+    "adjusted_mutual_info_score": "scoring.labelings",
+    "contingency_tables": "scoring.tables",
+    "load": "estimators.loading",
+    "score_features": "scoring.features",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpuami' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"gpuami.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

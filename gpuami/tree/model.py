@@ -47,13 +47,20 @@ class Model:
     @cached_property
     def node_classes(self) -> NDArray[np.intp]:
         """For each node of the only tree, the position in `classes` of what it predicts."""
-        levels = self.tree.distributions(self.class_weight, self.shrinkage)
-        return np.concatenate([shares.argmax(axis=1) for _, shares in levels])
+        levels = self.tree.distributions(len(self.classes), self.shrinkage)
+        return np.concatenate([self.weigh(shares).argmax(axis=1) for shares in levels])
 
     def node_probabilities(self, tree: Tree) -> NDArray[np.float64]:
-        """Shape (nodes, n_classes)."""
-        levels = tree.distributions(self.class_weight, self.shrinkage)
-        return np.concatenate([shares for _, shares in levels])
+        """Shape (nodes, n_classes), before the classes are weighted."""
+        return np.concatenate(list(tree.distributions(len(self.classes), self.shrinkage)))
+
+    def weigh(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Probabilities under the class weights. A row of only weightless classes is left as it is."""
+        if (self.class_weight == 1).all():
+            return shares
+        weighted = shares * self.class_weight
+        total = weighted.sum(axis=1, keepdims=True)
+        return np.divide(weighted, total, out=shares.copy(), where=total > 0)
 
     @cached_property
     def importances(self) -> NDArray[np.float64]:

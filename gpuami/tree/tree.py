@@ -8,9 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.rules.layout import Branches
-
-LEAF = -1
+from gpuami.rules.layout import LEAF, Branches
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,22 +72,17 @@ class Tree:
         counts[np.arange(len(counts)).repeat(np.diff(first)), self.count_class[stored]] = self.count[stored]
         return counts
 
-    def distributions(
-        self, class_weight: NDArray[np.float64], shrinkage: float
-    ) -> Iterator[tuple[slice, NDArray[np.float64]]]:
-        """Each level's nodes and their class probabilities, shape (nodes, n_classes).
+    def distributions(self, n_classes: int, shrinkage: float) -> Iterator[NDArray[np.float64]]:
+        """Each level's class probabilities, shape (nodes, n_classes).
 
-        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities, and are
-        then weighted. Levels come one at a time because nodes x classes can be very large.
+        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities. Levels
+        come one at a time because nodes x classes can be very large.
         """
         above, above_start = None, 0
         for nodes in self.levels:
-            shares = self.class_counts(nodes, len(class_weight)).astype(np.float64)
+            shares = self.class_counts(nodes, n_classes).astype(np.float64)
             if above is not None:
                 shares += shrinkage * above[self.parent[nodes] - above_start]
             shares /= shares.sum(axis=1, keepdims=True)
             above, above_start = shares, nodes.start
-            weighted = shares * class_weight
-            total = weighted.sum(axis=1, keepdims=True)
-            # A node that holds only classes of weight 0 keeps its plain shares.
-            yield nodes, np.divide(weighted, total, out=shares.copy(), where=total > 0)
+            yield shares

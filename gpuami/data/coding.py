@@ -1,0 +1,188 @@
+"""A matrix of numbers, to blocks of the narrowest codes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.edges import BinRule, Edges, dense_edges, sparse_edges
+from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
+from gpuami.devices.level import offsets
+from gpuami.devices.memory import batches, pieces
+from gpuami.rules.layout import Bins
+
+# A block's tables are as wide as its widest column, so columns are grouped by these numbers of values.
+WIDTH_CLASSES = np.array([7, 31, 255])
+PROBE_ROWS = 64
+PROBE_COLUMNS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A table as one device sees it.
+
+    Attributes:
+        matrix: The raw values, from which winning splits are refined and rows routed.
+        bins: On the host.
+        exact: Whether each column's codes tell all its values apart.
+        styles: How each column may divide a node.
+    """
+
+    device: Device
+    matrix: Matrix
+    bins: Bins
+    exact: NDArray[np.bool_]
+    styles: NDArray[np.int64]
+    blocks: list[Block]
+
+    @cached_property
+    def block_columns(self) -> list[NDArray[np.int32]]:
+        return [block.columns for block in self.blocks]
+
+    @cached_property
+    def device_bins(self) -> Bins:
+        return Bins(*self.device.send(*self.bins))
+
+
+def encode(
+    device: Device, matrix: Matrix, rows: NDArray[np.int32], rule: BinRule, styles: NDArray[np.int64]
+) -> Coded:
+    """Codes a matrix, with bins that suit `rows`: its row numbers, repeated by their weights."""
+    matrix = device.hold(matrix)
+    d = matrix.shape[1]
+    shared = shared_edges(device, matrix, rule)
+    if shared is not None:
+        bins = Bins(shared, np.zeros(d, np.int64), np.full(d, len(shared)), np.zeros(d, np.int64))
+        if (
+            not is_sparse(matrix)
+            and matrix.dtype == np.uint8
+            and (coded := as_codes(device, matrix, rule, styles))
+        ):
+            return coded
+        coded, unseen = code_blocks(Coded(device, matrix, bins, np.ones(d, bool), styles, []))
+        if not unseen.any():
+            return coded
+    sample, columns = rule.sample(rows), np.arange(d, dtype=np.int32)
+    find = sparse_edges if is_sparse(matrix) else dense_edges
+    finder = device.host if is_sparse(matrix) else device
+    found = list(find(finder, matrix, sample, columns, rule))
+    coded, unseen = code_blocks(Coded(device, matrix, *join_edges(found, d), styles, []))
+    if len(sample) < len(rows) and unseen.any():
+        # These columns looked exact in the sample but hold more values, so they are read in full.
+        found += find(finder, matrix, rows, columns[unseen], rule)
+        coded = Coded(device, matrix, *join_edges(found, d), styles, [])
+        coded, _ = code_blocks(coded)
+    return coded
+
+
+def shared_edges(device: Device, matrix: Matrix, rule: BinRule) -> NDArray[np.float64] | None:
+    """The values of a corner of the matrix, if they are so few that they may be all there are."""
+    if is_sparse(matrix):
+        values = np.append(matrix.data[:: max(matrix.nnz // (PROBE_ROWS * PROBE_COLUMNS), 1)], 0)
+    else:
+        rows, columns = (
+            np.arange(0, length, -(-length // most), dtype=np.int32)
+            for length, most in zip(matrix.shape, (PROBE_ROWS, PROBE_COLUMNS), strict=True)
+        )
+        values = device.fetch(device.sample(matrix, rows, columns))
+    values = np.unique(values[values == values]).astype(np.float64)
+    most = rule.whole_numbers if (values == np.floor(values)).all() else rule.bins
+    return values if 0 < len(values) <= min(most, WIDTH_CLASSES[0]) else None
+
+
+def as_codes(device: Device, matrix: Matrix, rule: BinRule, styles: NDArray[np.int64]) -> Coded | None:
+    """A matrix of small bytes in C order is its own codes."""
+    if not matrix.flags.c_contiguous or styles.min() != styles.max() or not device.holds(matrix):
+        return None
+    parts = pieces(len(matrix), max(len(matrix) // device.threads, (1 << 22) // matrix.shape[1]))
+    width = max(device.map(lambda part: int(matrix[part].max()), parts)) + 1
+    if width > min(rule.whole_numbers, WIDTH_CLASSES[0]):
+        return None
+    d = matrix.shape[1]
+    bins = Bins(
+        np.arange(width, dtype=np.float64), np.zeros(d, np.int64), np.full(d, width), np.full(d, width)
+    )
+    block = DenseBlock(matrix, np.arange(d, dtype=np.int32), width, -1, int(styles[0]))
+    return Coded(device, matrix, bins, np.ones(d, bool), styles, [block])
+
+
+def join_edges(found: list[Edges], d: int) -> tuple[Bins, NDArray[np.bool_]]:
+    """The bins, and which columns are exact. Later edges replace earlier ones."""
+    first, size, exact = np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, bool)
+    start = 0
+    for edges in found:
+        first[edges.columns] = start + offsets(edges.sizes)[:-1]
+        size[edges.columns], exact[edges.columns] = edges.sizes, edges.exact
+        start += len(edges.values)
+    # Adding 0 turns -0 into 0, which sorts leave in no fixed order.
+    return Bins(np.concatenate([edges.values for edges in found]) + 0.0, first, size, size.copy()), exact
+
+
+def code_blocks(coded: Coded, fill: NDArray[np.int64] | None = None) -> tuple[Coded, NDArray[np.bool_]]:
+    """`coded` with its blocks, and the exact columns that turn out to hold a value that is no edge.
+
+    With `fill`, missing values take that code in each column.
+    """
+    unseen = np.zeros(len(coded.exact), bool)
+    missing = coded.bins.size.copy() if fill is None else fill
+    coded = replace(coded, bins=coded.bins._replace(missing=missing))
+    blocks = (sparse_blocks if is_sparse(coded.matrix) else dense_blocks)(coded, unseen, fill is not None)
+    return replace(coded, blocks=[coded.device.keep(block) for block in blocks]), unseen & coded.exact
+
+
+def dense_blocks(coded: Coded, unseen: NDArray[np.bool_], filled: bool) -> Iterator[Block]:
+    device, bins, n_rows = coded.device, coded.bins, len(coded.matrix)
+    kind = np.searchsorted(WIDTH_CLASSES, bins.size) + coded.styles * (len(WIDTH_CLASSES) + 1)
+    groups = [np.flatnonzero(kind == k).astype(np.int32) for k in np.flatnonzero(np.bincount(kind))]
+    widths = [int(bins.size[columns].max()) for columns in groups]
+    dtypes = [code_type(width + 1) for width in widths]
+    column_bytes = [n_rows * np.dtype(dtype).itemsize for dtype in dtypes]
+    block_bytes = device.make_room(
+        sum(len(g) * size for g, size in zip(groups, column_bytes, strict=True)), max(column_bytes)
+    )
+    for group, width in zip(groups, widths, strict=True):
+        if not filled:
+            bins.missing[group] = width
+    for group, width, dtype, size in zip(groups, widths, dtypes, column_bytes, strict=True):
+        for part in pieces(len(group), block_bytes // size):
+            columns = group[part]
+            codes, unseen[columns], absent = device.encode(coded.matrix, columns, coded.device_bins, dtype)
+            missing = width if absent.any() and not filled else -1
+            yield DenseBlock(codes, columns, max(width, missing + 1), missing, int(coded.styles[columns[0]]))
+
+
+def sparse_blocks(coded: Coded, unseen: NDArray[np.bool_], filled: bool) -> Iterator[Block]:
+    device, bins, matrix = coded.device, coded.bins, coded.matrix
+    host, d = device.host, matrix.shape[1]
+    stored = np.bincount(matrix.indices, minlength=d)
+    zero_code = host.encode_values(np.zeros(d), np.arange(d, dtype=np.int32), bins)
+    unseen |= (stored < matrix.shape[0]) & (bins.edges[bins.first + zero_code] != 0)
+    costs = stored + bins.size + 1
+    device.make_room(4 * int(costs.sum()) + 8 * matrix.shape[0], 0)
+    most_entries = min(device.most_entries(), 2**31 - 1)
+    by_column = cache(matrix.tocsc)
+    for style in np.flatnonzero(np.bincount(coded.styles)):
+        group = np.flatnonzero(coded.styles == style).astype(np.int32)
+        for batch in batches(costs[group], most_entries):
+            columns = group[batch]
+            part: Any = matrix if len(columns) == d else by_column()[:, columns].tocsr()
+            column = part.indices.astype(np.int32, copy=False) if len(columns) == d else columns[part.indices]
+            values = part.data.astype(np.float64)
+            codes = host.encode_values(values, column, bins)
+            wrong = bins.edges.take(bins.first[column] + codes, mode="clip") != values
+            unseen[column[wrong & (values == values)]] = True
+            first_slot = offsets(bins.size[columns] + 1).astype(np.int32)
+            yield SparseBlock(
+                part.indptr.astype(np.int64),
+                codes + first_slot[part.indices],
+                np.arange(len(columns), dtype=np.int32).repeat(bins.size[columns] + 1),
+                first_slot,
+                first_slot[:-1] + zero_code[columns],
+                columns,
+                offsets(costs[columns])[:-1] / costs[columns].sum(),
+                int(style),
+            )

@@ -1,0 +1,235 @@
+"""What a device must do, and the parts of that which are written once over NumPy and CuPy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
+from gpuami.devices.level import Level, Slots, offsets, ranges
+from gpuami.devices.memory import BYTES_PER_CELL, SMALLEST_BATCH, Budget
+from gpuami.devices.records import Records
+from gpuami.rules.layout import Array, Bins, Branches, Runs, Stored
+
+Matrix = Any  # a 2-D NumPy or CuPy array, or a SciPy CSR array
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return hasattr(matrix, "indptr")
+
+
+def stored(matrix: Matrix) -> Stored:
+    """A sparse matrix as the rules read it."""
+    if matrix.nnz == 0:
+        return Stored(matrix.indptr, np.zeros(1, matrix.indices.dtype), np.zeros(1, matrix.dtype))
+    return Stored(matrix.indptr, matrix.indices, matrix.data)
+
+
+class Device(ABC):
+    """Moves and counts data, and runs the rules on it. A device holds no statistics of its own.
+
+    Arguments typed `Array` are on the device; those typed `NDArray` are on the host.
+
+    Attributes:
+        name: As users give it.
+        xp: NumPy or CuPy.
+        threads: The host threads that it may use.
+        budget: The memory that it may use.
+        host: A device for work on host arrays: itself, unless it is a GPU.
+    """
+
+    name: str
+    xp: ModuleType
+    threads: int
+    budget: Budget
+
+    @property
+    def host(self) -> "Device":
+        return self
+
+    def active(self) -> AbstractContextManager[Any]:
+        """A context in which to use the device."""
+        return nullcontext()
+
+    def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
+        """Runs independent pieces of array work."""
+        return [function(task) for task in tasks]
+
+    # Moving data
+
+    @abstractmethod
+    def send(self, *arrays: NDArray[Any]) -> Sequence[Array]:
+        """Host arrays on the device."""
+
+    @abstractmethod
+    def fetch(self, array: Array) -> NDArray[Any]:
+        """A device array on the host."""
+
+    @abstractmethod
+    def hold(self, matrix: Matrix) -> Matrix:
+        """The user's matrix where the methods below can read it, copied only if it must be."""
+
+    def holds(self, matrix: Matrix) -> bool:
+        """Whether `hold` left a dense matrix on the device, where a block may be made of it."""
+        return True
+
+    def make_room(self, n_bytes: int, column_bytes: int) -> int:
+        """Reserves memory for all the codes, and returns the most bytes that one block may have."""
+        self.budget.reserve("the coded table", n_bytes)
+        return n_bytes
+
+    def most_entries(self) -> int:
+        """The stored entries of a sparse block. One batch must be able to count a node of them all."""
+        return max(self.budget.free // (2 * BYTES_PER_CELL * self.threads), SMALLEST_BATCH)
+
+    def keep(self, block: Block) -> Block:
+        """A freshly coded block, in the memory where it will stay."""
+        return block
+
+    def reach(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Each kept block in turn, on the device."""
+        return iter(blocks)
+
+    # Coding
+
+    @abstractmethod
+    def log_table(self, size: int, unit: float) -> Array:
+        """x ln x in fixed point for x from 0 to `size`."""
+
+    @abstractmethod
+    def sample(self, matrix: Matrix, rows: NDArray[np.int32], columns: NDArray[np.int32]) -> Array:
+        """Part of a dense matrix as floats, shape (columns, rows), in C order."""
+
+    @abstractmethod
+    def encode(
+        self, matrix: Matrix, columns: NDArray[np.int32], bins: Bins, dtype: Any
+    ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
+        """The codes of a dense matrix's columns, and for each column whether it has a value that
+        is not an edge, and whether it has a missing value."""
+
+    @abstractmethod
+    def encode_values(self, values: Array, columns: Array, bins: Bins) -> Array:
+        """The int32 code of each value under its own column."""
+
+    # Scanning
+
+    @abstractmethod
+    def count_tables(self, block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
+        """Dense tables for some of a block's columns, by (node, code, label, column), as flat int32.
+
+        `rows` holds the row of `block.codes` for each element of `level.rows`.
+        """
+
+    def stored_slots(self, block: SparseBlock, rows: Array) -> tuple[Array, Array]:
+        """The slots that these rows store, end to end, and how many each row has."""
+        starts = block.indptr[rows]
+        lengths = block.indptr[rows + 1] - starts
+        ends = self.xp.cumsum(lengths)
+        total = int(ends[-1])
+        return block.slots[
+            self.xp.arange(total) + self.repeat(starts + lengths - ends, lengths, total)
+        ], lengths
+
+    def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
+        """For each element of `level.rows`, its codes at its node's ascending `positions` in the block.
+
+        A position past the block's last gives 0. In a sparse block, missing becomes `width - 1`.
+        """
+        xp, n_columns, k = self.xp, len(block.columns), positions.shape[1]
+        node = self.per_entry(level, level.segment_node)
+        at, real = self.send(np.minimum(positions, n_columns - 1), positions < n_columns)
+        if isinstance(block, DenseBlock):
+            return block.codes[level.rows[:, None], at[node]] * real[node]
+        codes = ((block.zero_slot[at] - block.first_slot[at]) * real).astype(code_type(width))[node]
+        slot, lengths = self.stored_slots(block, level.rows)
+        entry, position = self.repeat(xp.arange(len(node)), lengths, len(slot)), block.slot_position[slot]
+        (wanted,) = self.send((np.arange(len(level))[:, None] << 32 | positions).ravel())
+        key = node[entry] << 32 | position
+        place = xp.minimum(xp.searchsorted(wanted, key), len(wanted) - 1)
+        hit = xp.flatnonzero(wanted[place] == key)
+        slot, position = slot[hit], position[hit]
+        code = xp.where(
+            slot + 1 == block.first_slot[position + 1], width - 1, slot - block.first_slot[position]
+        )
+        codes[entry[hit], place[hit] % k] = code.astype(codes.dtype)
+        return codes
+
+    @abstractmethod
+    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
+        """Each node's best split over all columns, shape (nodes, N_FIELDS)."""
+
+    @abstractmethod
+    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
+        """Writes each pair's best split, if it has one, to `out`: shape (nodes, d, N_FIELDS), or
+        (nodes, d, 1) for scores alone."""
+
+    @abstractmethod
+    def scan_runs(self, runs: Runs, level: Level) -> Records:
+        """The best split of each group of one lane, shape (groups, N_FIELDS)."""
+
+    # Routing
+
+    @abstractmethod
+    def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
+        """For each element of `level.rows`, its value in its node's column, as float64."""
+
+    @abstractmethod
+    def assign(
+        self, values: Array, level: Level, branches: Branches, first_slot: NDArray[np.int64], n_slots: int
+    ) -> tuple[Array, NDArray[np.int64]]:
+        """Each value's slot, `first_slot[segment] + child * (the node's classes)`, and the slots' counts."""
+
+    def divide(self, values: Array, level: Level, branches: Branches, n_children: NDArray[np.int64]) -> Slots:
+        """Sends every row down its node's branches, whose children count from 0 within each node."""
+        first_slot = offsets(n_children * level.n_classes)
+        segment_slot = first_slot[level.segment_node] + level.segment_label
+        of_entry, counts = self.assign(values, level, branches, segment_slot, int(first_slot[-1]))
+        child_classes = level.n_classes.repeat(n_children)
+        child = np.arange(len(child_classes)).repeat(child_classes)
+        return Slots(
+            of_entry, counts, child, ranges(level.first_class[:-1].repeat(n_children), child_classes)
+        )
+
+    def regroup(
+        self, payload: Array, slot: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]
+    ) -> Array:
+        """The elements of `payload` whose slots are kept, in slot order. `counts` is each slot's size."""
+        n_kept = np.count_nonzero(kept)
+        rank = np.where(kept, kept.cumsum() - 1, n_kept).astype(np.min_scalar_type(n_kept))
+        order = self.xp.argsort(self.send(rank)[0][slot], kind="stable")
+        return payload[order[: int(counts[kept].sum())]]
+
+    @abstractmethod
+    def descend(self, matrix: Matrix, columns: NDArray[np.int32], branches: Branches) -> NDArray[np.int32]:
+        """The node of a tree at which each row ends."""
+
+    # Array idioms that NumPy and CuPy spell differently
+
+    @abstractmethod
+    def repeat(self, values: Array, sizes: Array, total: int) -> Array:
+        """Each value as many times as its size. The sizes sum to `total`."""
+
+    @abstractmethod
+    def range_sums(self, values: Array, first: Array) -> Array:
+        """The sum of each range `first[i]:first[i + 1]`. None is empty, and they cover `values`."""
+
+    def sort_within(self, groups: Array, values: Array) -> Array:
+        """The order that sorts `values` within each stretch of ascending `groups`, with NaN last."""
+        by_value = self.xp.argsort(values)
+        return by_value[self.xp.sort(groups[by_value] << 32 | self.xp.arange(len(values))) & 0xFFFFFFFF]
+
+    def per_entry(self, level: Level, of_segment: NDArray[Any]) -> Array:
+        """A value for each segment, repeated for each of its rows."""
+        return self.repeat(*self.send(of_segment, level.totals), int(level.first_row[-1]))  # type: ignore[call-arg]
+
+    def ranges(self, starts: NDArray[Any], sizes: NDArray[Any]) -> Array:
+        """Every position of each range in turn."""
+        first = offsets(sizes)
+        shifts, repeats = self.send(starts - first[:-1], sizes)
+        return self.xp.arange(first[-1]) + self.repeat(shifts, repeats, int(first[-1]))

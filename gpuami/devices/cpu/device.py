@@ -1,0 +1,148 @@
+"""The device that runs compiled kernels on the host's threads."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.devices.base import Matrix, R, is_sparse, stored
+from gpuami.devices.blocks import Block, DenseBlock, code_type
+from gpuami.devices.cpu import moves
+from gpuami.devices.cpu.scanner import SMALLEST_TASK, Scanner, entries, read_only
+from gpuami.devices.cpu.sink import Sink, scan_listed
+from gpuami.devices.level import Level
+from gpuami.devices.memory import SMALLEST_BATCH, batches, pieces
+from gpuami.devices.numpy.device import NumpyDevice
+from gpuami.devices.records import Records, best_records, no_splits
+from gpuami.rules.layout import LEAF, N_FIELDS, Array, Bins, Branches, Runs, Stored
+
+BYTES_PER_ENTRY = 64  # a thread's keys and runs, for a node that holds every stored entry
+
+
+def readable(matrix: Matrix) -> Any:
+    return Stored(*map(read_only, stored(matrix))) if is_sparse(matrix) else read_only(matrix)
+
+
+class CpuDevice(NumpyDevice):
+    """What is not overridden here is off the hot path, and runs on NumPy."""
+
+    name = "cpu"
+
+    def __init__(self, threads: int, memory_limit: int | None = None) -> None:
+        super().__init__(threads, memory_limit)
+        self.scanner = Scanner(threads)
+
+    def by_ranges(self, function: Callable[[int, int], R], length: int, cost: int = 1) -> list[R]:
+        """Calls `function(start, stop)` on a range for each thread, if the work is worth sharing."""
+        most = max(-(-length // self.threads), SMALLEST_TASK // cost)
+        if length <= most:
+            return [function(0, length)]
+        return self.map(lambda part: function(part.start, part.stop), pieces(length, most))
+
+    def most_entries(self) -> int:
+        return max(self.budget.free // (BYTES_PER_ENTRY * self.threads), SMALLEST_BATCH)
+
+    def log_table(self, size: int, unit: float) -> Array:
+        table = np.empty(size + 1, np.int64)
+        self.by_ranges(lambda start, stop: moves.fill_logs(table, start, stop, unit), size + 1)
+        return table
+
+    def encode(
+        self, matrix: Matrix, columns: NDArray[np.int32], bins: Bins, dtype: Any
+    ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
+        matrix, n_rows, n_columns = read_only(matrix), len(matrix), len(columns)
+        codes, flags = np.empty((n_rows, n_columns), dtype), np.zeros((2, n_columns), bool)
+
+        def encode_rows(start: int, stop: int) -> None:
+            moves.encode(matrix, columns, bins, codes, flags, (start, stop, 0, n_columns))
+
+        self.by_ranges(encode_rows, n_rows, min(4 * n_columns, SMALLEST_TASK))
+        return codes, flags[0], flags[1]
+
+    def encode_values(self, values: Array, columns: Array, bins: Bins) -> Array:
+        codes = np.empty(len(values), np.int32)
+        self.by_ranges(
+            lambda i, j: moves.encode_values(values[i:j], columns[i:j], bins, codes[i:j]), len(codes)
+        )
+        return codes
+
+    def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
+        out = np.empty((len(level.rows), positions.shape[1]), code_type(width))
+
+        def gather_nodes(part: slice) -> None:
+            if isinstance(block, DenseBlock):
+                moves.gather(
+                    read_only(block.codes), level.rows, level.first_row, positions, out, part.start, part.stop
+                )
+            else:
+                space = np.full(len(block.columns) + 1, -1, np.int32), width - 1
+                moves.gather_stored(
+                    entries(block, level), level.first_row, positions, out, space, part.start, part.stop
+                )
+
+        share = max(out.size // (2 * self.threads), SMALLEST_TASK) // positions.shape[1]
+        self.map(gather_nodes, list(batches(level.sizes, share)))
+        return out
+
+    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
+        found = [self.scanner.scan(block, level, None) for block in blocks]
+        if len(found) == 1 and len(found[0][0]) == len(level):
+            return found[0][1]
+        node, records = map(np.concatenate, zip(*found, strict=True))
+        return best_records(len(level), node, records, level.search.priority)
+
+    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
+        for block in blocks:
+            self.scanner.scan(block, level, out)
+
+    def scan_runs(self, runs: Runs, level: Level) -> Records:
+        best = no_splits(len(runs.node))
+        sink = Sink(best.ravel(), np.empty(level.n_classes.max(), np.int32), 0, N_FIELDS)
+        scan_listed(level.search, level.nodes, runs, sink, len(best))
+        return best
+
+    def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
+        values, source = np.empty(len(level.rows)), readable(matrix)
+        self.by_ranges(
+            lambda start, stop: moves.take(source, level.rows, level.first_row, columns, values, start, stop),
+            len(values),
+            cost=16 if is_sparse(matrix) else 2,
+        )
+        return values
+
+    def assign(
+        self, values: Array, level: Level, branches: Branches, first_slot: NDArray[np.int64], n_slots: int
+    ) -> tuple[Array, NDArray[np.int64]]:
+        of_entry = np.empty(len(values), np.int64)
+        segments = moves.Segments(level.first_entry, level.segment_node, level.n_classes, first_slot)
+
+        def assign_range(start: int, stop: int) -> NDArray[np.int64]:
+            counts = np.zeros(n_slots + 8, np.int64)  # the spare line keeps threads' counts apart
+            moves.assign(values, segments, branches, of_entry, counts, start, stop)
+            return counts[:n_slots]
+
+        if n_slots > len(values):
+            return of_entry, assign_range(0, len(values))
+        first, *others = self.by_ranges(assign_range, len(values))
+        return of_entry, sum(others, first)
+
+    def regroup(
+        self, payload: Array, slot: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]
+    ) -> Array:
+        sizes = counts * kept
+        ends = sizes.cumsum()
+        out = np.empty(ends[-1] + 1, payload.dtype)
+        moves.scatter(payload, slot, np.where(kept, ends - sizes, ends[-1]), kept, out)
+        return out[:-1]
+
+    def descend(self, matrix: Matrix, columns: NDArray[np.int32], branches: Branches) -> NDArray[np.int32]:
+        ends, source = np.zeros(matrix.shape[0], np.int32), readable(matrix)
+        columns, branches = read_only(columns), Branches(*map(read_only, branches))
+
+        def descend_rows(start: int, stop: int) -> None:
+            moves.descend(source, columns, branches, ends, np.empty(moves.TILE_ROWS, np.int64), start, stop)
+
+        if columns[0] != LEAF:
+            self.by_ranges(descend_rows, len(ends), cost=8)
+        return ends

@@ -1,0 +1,170 @@
+"""Counting with array operations: a level's tables as batches of runs, over NumPy or CuPy.
+
+A node with rows enough to fill its table is counted into it. Any other pair is sorted instead, so
+that small nodes, many classes and many categories cost no more than their rows.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.devices.base import Device
+from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
+from gpuami.devices.level import Level, offsets, ranges
+from gpuami.devices.memory import batches, pieces
+from gpuami.rules.layout import MISSING, Array, Runs
+
+Fill = Callable[[], Runs]
+
+WIDEST_TABLE = 256
+
+
+def plan_fills(device: Device, block: Block, level: Level, limit: int) -> Iterator[Fill]:
+    """Independent jobs of about `limit` cells each, which between them count every pair."""
+    if isinstance(block, SparseBlock):
+        xp = device.xp
+        lengths = xp.diff(block.indptr)[level.rows]
+        stored = device.fetch(device.range_sums(lengths, level.nodes.first_row))
+        # Each stored entry can bring a column's worth of inferred zeros.
+        costs = stored + np.minimum(stored, len(block.columns)) * level.n_classes + level.sizes
+        for batch in batches(costs, limit):
+            if stored[batch].any():
+                nodes = np.arange(batch.start, batch.stop)
+                yield partial(fill_sparse, device, block, level.select(nodes), nodes)
+        return
+    cells = block.width * level.n_classes
+    tabled = (cells <= 2 * level.sizes + 16) & (block.width <= WIDEST_TABLE)
+    n_columns = block.codes.shape[1]
+    for fill, chosen, costs in (fill_tables, tabled, cells), (fill_sorted, ~tabled, level.sizes):
+        members = np.flatnonzero(chosen)
+        for batch in batches(costs[members], max(limit // n_columns, min(limit // 1024, 256))):
+            nodes = members[batch]
+            part = level if len(nodes) == len(level) else level.select(nodes)
+            rows = device.ranges(level.first_row[nodes], part.sizes) if block.sampled else part.rows
+            for positions in pieces(n_columns, limit // int(costs[nodes].sum())):
+                yield partial(fill, device, block, part, nodes, rows, positions)
+
+
+def pair_columns(block: DenseBlock, nodes: NDArray[Any], positions: slice) -> NDArray[np.int32]:
+    """The column of each (node, position)."""
+    if block.sampled:
+        return block.columns[nodes, positions].ravel()
+    return np.tile(block.columns[positions], len(nodes))
+
+
+def fill_tables(
+    device: Device, block: DenseBlock, part: Level, nodes: NDArray[Any], rows: Array, positions: slice
+) -> Runs:
+    cells = block.width * part.n_classes
+    value, label = np.divmod(ranges(np.zeros_like(cells), cells), part.n_classes.repeat(cells))
+    value[value == block.missing] = MISSING
+    node, first, value, label, column, charge = device.send(
+        nodes,
+        offsets(cells),
+        value.astype(np.int32),
+        label.astype(np.int32),
+        pair_columns(block, nodes, positions),
+        np.full(len(nodes), -1),
+    )
+    count = device.count_tables(block, part, rows, positions)
+    return Runs(
+        node, first, value, label, count, column, charge, positions.stop - positions.start, block.style
+    )
+
+
+def bits(n_values: int) -> int:
+    """The bits that hold a number below `n_values`."""
+    return int(n_values - 1).bit_length()
+
+
+def run_starts(xp: Any, ascending: Array) -> NDArray[np.int64]:
+    """Where each stretch of equal elements begins, and the length of the array."""
+    changes = xp.ones(len(ascending) + 1, bool)
+    changes[1:-1] = ascending[1:] != ascending[:-1]
+    return xp.flatnonzero(changes)
+
+
+def tally(xp: Any, keys: Array) -> tuple[Array, Array]:
+    """The distinct keys, ascending, and how often each stands."""
+    keys = xp.sort(keys)
+    starts = run_starts(xp, keys)
+    return keys[starts[:-1]], (starts[1:] - starts[:-1]).astype(np.int32)
+
+
+def listed_runs(
+    xp: Any, first: Array, pairs: tuple[Array, Array], cells: tuple[Array, ...], style: int
+) -> Runs:
+    """Runs of one lane from each pair's (node, column) and each cell's (value, label, count)."""
+    node, column = pairs
+    value, label, count = (part.astype(np.int32, copy=False) for part in cells)
+    charge = xp.full(len(node), -1, np.int64)
+    return Runs(node, first, value, label, count, column.astype(np.int32, copy=False), charge, 1, style)
+
+
+def fill_sorted(
+    device: Device, block: DenseBlock, part: Level, nodes: NDArray[Any], rows: Array, positions: slice
+) -> Runs:
+    """Sorts keys of (node, column, code, label)."""
+    xp = device.xp
+    lanes = positions.stop - positions.start
+    label_bits = bits(part.n_classes.max())
+    cell_bits = label_bits + bits(block.width)
+    dtype = np.int32 if cell_bits + bits(len(nodes) * lanes) < 31 else np.int64
+    segment_key = (part.segment_node * lanes << cell_bits | part.segment_label).astype(dtype)
+    keys = block.codes[:, positions][rows].astype(dtype) << label_bits
+    keys += device.per_entry(part, segment_key)[:, None]
+    keys += xp.arange(lanes, dtype=dtype) << cell_bits
+    keys, count = tally(xp, keys.ravel())
+    first = xp.searchsorted(keys, xp.arange(len(nodes) * lanes + 1, dtype=dtype) << cell_bits)
+    value = (keys & (1 << cell_bits) - 1) >> label_bits
+    if block.missing >= 0:
+        value = xp.where(value == block.missing, MISSING, value)
+    node, column = device.send(nodes.repeat(lanes), pair_columns(block, nodes, positions))
+    return listed_runs(xp, first, (node, column), (value, keys & (1 << label_bits) - 1, count), block.style)
+
+
+def fill_sparse(device: Device, block: SparseBlock, part: Level, nodes: NDArray[Any]) -> Runs:
+    """Sorts the stored entries by (node, slot, label), and infers the cells of the value 0."""
+    xp = device.xp
+    label_bits, slot_bits = bits(part.n_classes.max()), bits(len(block.slot_position))
+    slot, lengths = device.stored_slots(block, part.rows)
+    row_key = device.per_entry(part, part.segment_node << slot_bits + label_bits | part.segment_label)
+    keys, count = tally(xp, device.repeat(row_key, lengths, len(slot)) | slot.astype(np.int64) << label_bits)
+
+    def unpack(keys: Array) -> tuple[Array, Array, Array]:
+        return (
+            keys >> slot_bits + label_bits,
+            keys >> label_bits & (1 << slot_bits) - 1,
+            keys & (1 << label_bits) - 1,
+        )
+
+    node, slot, label = unpack(keys)
+    position = block.slot_position[slot]
+    pair_starts = run_starts(xp, node << slot_bits | position)
+    pair_node, pair_position = node[pair_starts[:-1]], position[pair_starts[:-1]]
+    ids, columns, first_class, totals = device.send(nodes, block.columns, part.first_class, part.totals)
+
+    # One cell for each class of each pair, holding the rows that the pair's other cells leave.
+    n_classes = xp.diff(first_class)[pair_node]
+    zero_ends = xp.cumsum(n_classes)
+    n_zeros = int(zero_ends[-1])
+    owner = device.repeat(xp.arange(len(pair_node)), n_classes, n_zeros)
+    zero_label = xp.arange(n_zeros) - (zero_ends - n_classes)[owner]
+    zero_keys = (pair_node << slot_bits | block.zero_slot[pair_position]) << label_bits
+    count = xp.where(slot == block.zero_slot[position], 0, count)
+    cell = device.repeat(zero_ends - n_classes, xp.diff(pair_starts), len(keys)) + label
+    zero_count = totals[first_class[pair_node][owner] + zero_label] - xp.bincount(cell, count, n_zeros)
+
+    keys = xp.concatenate([keys, zero_keys[owner] | zero_label])
+    count = xp.concatenate([count, zero_count.astype(np.int32)])
+    filled = xp.flatnonzero(count)
+    order = filled[xp.argsort(keys[filled], kind="stable")]
+    node, slot, label = unpack(keys[order])
+    position = block.slot_position[slot]
+    value = xp.where(slot + 1 == block.first_slot[position + 1], MISSING, slot - block.first_slot[position])
+    first = run_starts(xp, node << slot_bits | position)
+    pairs = ids[pair_node], columns[pair_position]
+    return listed_runs(xp, first, pairs, (value, label, count[order]), block.style)

@@ -1,0 +1,1 @@
+"""The fallback: the rules run as they stand, on arrays of lanes."""

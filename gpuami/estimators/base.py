@@ -1,0 +1,117 @@
+"""What every classifier shares."""
+
+import os
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.utils import Tags
+
+from gpuami.devices import Hardware
+from gpuami.tree import predict
+from gpuami.tree.model import Model
+from gpuami.tree.training import train
+
+HARDWARE = ("device", "n_jobs", "memory_limit")
+
+
+class TableEstimator(BaseEstimator):
+    """An estimator that takes any table, on any device."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keeps a constructor's arguments unchanged, as scikit-learn requires."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _hardware(self) -> Hardware:
+        return Hardware(*(getattr(self, name) for name in HARDWARE))
+
+    def _note_columns(self, n_columns: int, names: list[str] | None) -> None:
+        self.n_features_in_ = n_columns
+        self.__dict__.pop("feature_names_in_", None)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+
+    @staticmethod
+    def _warn_of_column(y: Any) -> None:
+        if getattr(y, "shape", ())[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=3)
+
+
+class Classifier(ClassifierMixin, TableEstimator):
+    """A `Model` behind scikit-learn's interface. A subclass's parameters are those of `train`."""
+
+    algorithm: ClassVar[str]
+    parameters: ClassVar[list[str]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Reading a signature takes as long as a small fit, so it is done once.
+        cls.parameters = [name for name in cls._get_param_names() if name not in HARDWARE]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grows the model.
+
+        Args:
+            X: An array, sparse matrix or frame, shape (n, d). NaN is missing.
+            y: The class of each row.
+            sample_weight: Whole numbers, which mean repeated rows.
+        """
+        self._warn_of_column(y)
+        name = getattr(y, "name", None)
+        settings = {parameter: getattr(self, parameter) for parameter in self.parameters}
+        target = name if isinstance(name, str) else None
+        model = train(
+            X,
+            y,
+            self.algorithm,
+            sample_weight=sample_weight,
+            hardware=self._hardware(),
+            target=target,
+            **settings,
+        )
+        return self._adopt(model)
+
+    def _adopt(self, model: Model) -> Self:
+        self.model_, self.classes_ = model, model.classes
+        self._note_columns(model.schema.n_columns, model.schema.names)
+        return self
+
+    @property
+    def _model(self) -> Model:
+        if "model_" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
+        return self.model_
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class of each row. A frame's columns are matched by name."""
+        return predict.predict(self._model, X, self._hardware(), type(self).__name__)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Each row's probability of each of `classes_`."""
+        return predict.predict_proba(self._model, X, self._hardware(), type(self).__name__)
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each column's share of what the splits gained; under AMI, of what they gained beyond chance."""
+        return self._model.importances
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a model file, which `gpuami.load` reads on any machine."""
+        from gpuami.tree.file import save_model
+
+        save_model(self._model, path)
+
+    def to_text(self, max_depth: int | None = None, max_values: int | None = 20) -> str:
+        """The tree as an indented outline, or a summary of a forest."""
+        from gpuami.exports import to_text
+
+        return to_text(self._model, max_depth, max_values)

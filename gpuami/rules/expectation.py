@@ -1,0 +1,112 @@
+"""The gain that chance alone gives a split.
+
+With both margins of a table fixed, a cell is hypergeometric, and N * E[MI] is the sum over cells
+of E[X ln(X / mean)]. That depends only on the cell's margins, so a node needs one number for each
+size of child, whatever the column.
+
+Every product here is rounded before it is added, on every device, and only +, -, * and / touch the
+result. That is what makes scores equal bit for bit.
+"""
+
+from numpy import float64, floor, int64, log2, maximum, minimum, rint
+
+from gpuami.rules.lanes import Lane, any_lane, where
+from gpuami.rules.layout import Nodes, Search
+
+SERIES_FROM = 200.0  # the mean from which eight moments are within 1e-8 nats
+NEGLIGIBLE = 1e-17  # a probability, relative to the mode's
+
+# ln 2 in two parts. The first has 16 bits, so its product with x * exponent is exact.
+LN2_HEAD = 45426 / 65536
+LN2_TAIL = 1.4286068203094173e-06
+
+
+def x_log_x(x: Lane, unit: float) -> Lane:
+    """x ln x in fixed point, for whole x below 2**31.
+
+    Libraries' logarithms differ in the last bit. This uses x = m * 2**e, with m near 1, and
+    ln m = 2 artanh z for z = (m - 1) / (m + 1).
+    """
+    rows = float64(maximum(x, 1))
+    exponent = rint(log2(rows))
+    power = float64(1 << int64(exponent))
+    z = (rows - power) / (rows + power)
+    square = z * z
+    series = square / 21.0
+    for k in range(9):
+        series = square * (series + 1.0 / (19.0 - 2.0 * k))
+    rest = 2.0 * (z + z * series) + exponent * LN2_TAIL
+    return int64(rint(rows * exponent * LN2_HEAD * unit)) + int64(rint(rows * rest * unit))
+
+
+def cell_by_moments(n: Lane, a: Lane, b: Lane) -> Lane:
+    """E[X ln(X / mean)] in nats, by Taylor's series in the central moments m2 to m8.
+
+    With Y = X - mean and u_j = E[(a - X)(b - X) Y**j] = m_{j+2} - p m_{j+1} + q m_j, the balance
+    between neighbouring probabilities gives n m_{r+1} = sum over j < r of C(r, j) u_j.
+    """
+    mean = a * b / n
+    p = (a - mean) + (b - mean)
+    q = (a * (n - b) / n) * (b * (n - a) / n)
+    m2 = q / (n - 1.0)
+    u0 = n * m2
+    v1 = -p * m2  # v_j is u_j without its highest moment
+    m3 = (u0 + 2.0 * v1) / (n - 2.0)
+    u1, v2 = m3 + v1, q * m2 - p * m3
+    m4 = (u0 + 3.0 * (u1 + v2)) / (n - 3.0)
+    u2, v3 = m4 + v2, q * m3 - p * m4
+    m5 = (u0 + 4.0 * (u1 + v3) + 6.0 * u2) / (n - 4.0)
+    u3, v4 = m5 + v3, q * m4 - p * m5
+    m6 = (u0 + 5.0 * (u1 + v4) + 10.0 * (u2 + u3)) / (n - 5.0)
+    u4, v5 = m6 + v4, q * m5 - p * m6
+    m7 = (u0 + 6.0 * (u1 + v5) + 15.0 * (u2 + u4) + 20.0 * u3) / (n - 6.0)
+    u5, v6 = m7 + v5, q * m6 - p * m7
+    m8 = (u0 + 7.0 * (u1 + v6) + 21.0 * (u2 + u5) + 35.0 * (u3 + u4)) / (n - 7.0)
+    high = m5 / 20.0 - (m6 / 30.0 - (m7 / 42.0 - m8 / 56.0 / mean) / mean) / mean
+    return (m2 / 2.0 - (m3 / 6.0 - (m4 / 12.0 - high / mean) / mean) / mean) / mean
+
+
+def tail_sums(search: Search, mode: Lane, step: int, table: Lane, wanted: Lane) -> Lane:
+    """The sums of P(x) and P(x) x ln x on one side of the mode, with P(mode) = 1.
+
+    `table` is the 2 x 2 table at the mode: first the two cells that a step empties, then the two
+    that it fills. The ratio of neighbouring probabilities needs no factorials.
+    """
+    from_a, from_b, to_a, to_b = table
+    weight = where(wanted, 1.0, 0.0)
+    mass = 0.0
+    moment = 0.0
+    x = mode
+    taken = 0.0
+    while any_lane(weight > NEGLIGIBLE):
+        ratio = (from_a - taken) * (from_b - taken) / ((to_a + taken + 1.0) * (to_b + taken + 1.0))
+        weight = where(weight > NEGLIGIBLE, weight * ratio, 0.0)
+        x = where(weight > 0.0, x + step, x)
+        mass = mass + weight
+        moment = moment + weight * search.phi[x]
+        taken = taken + 1.0
+    return mass, moment
+
+
+def cell_chance(search: Search, size: Lane, child: Lane, total: Lane) -> Lane:
+    """E[X ln(X / mean)] for the rows X that a class of `total` gives a child, in fixed-point units."""
+    n, a, b = float64(size), float64(child), float64(total)
+    mean = a * b / n
+    summed = mean < SERIES_FROM
+    x = minimum(floor((a + 1.0) * (b + 1.0) / (n + 2.0)), minimum(a, b))
+    mode = int64(x)
+    others = n - a - b + x
+    mass_above, above = tail_sums(search, mode, 1, (a - x, b - x, x, others), summed)
+    mass_below, below = tail_sums(search, mode, -1, (x, others, a - x, b - x), summed)
+    log_mean = search.phi[child] / a + search.phi[total] / b - search.phi[size] / n
+    result = (search.phi[mode] + above + below) / (1.0 + mass_above + mass_below) - mean * log_mean
+    if any_lane(mean >= SERIES_FROM):
+        result = where(summed, result, cell_by_moments(n, a, b) * search.unit)
+    return result
+
+
+def margin_chance(search: Search, nodes: Nodes, node: Lane, child: Lane, margin: Lane) -> Lane:
+    """The chance gain of a child of `child` rows, from all of the node's classes of one total."""
+    size = nodes.first_row[node + 1] - nodes.first_row[node]
+    cell = cell_chance(search, size, child, nodes.margin[margin])
+    return int64(rint(where(child < size, maximum(cell, 0.0), 0.0) * nodes.repeats[margin]))

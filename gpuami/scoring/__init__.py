@@ -1,0 +1,1 @@
+"""The batched evaluator, and the measures built on it."""

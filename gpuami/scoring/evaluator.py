@@ -1,0 +1,84 @@
+"""Setting up a search: the criterion, its tables, and the first level of nodes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.blocks import factorize_sorted
+from gpuami.data.coding import Coded
+from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.fills import plan_fills
+from gpuami.devices.level import Level
+from gpuami.devices.memory import BYTES_PER_ROW
+from gpuami.rules.layout import ARITHMETIC, GEOMETRIC, MAX, MIN, ROWS, SPLIT_ENTROPY, Search
+
+CRITERIA = {"ami": None, "gain": ROWS, "gain_ratio": SPLIT_ENTROPY, "gini": ROWS}
+AVERAGES = {"min": MIN, "geometric": GEOMETRIC, "arithmetic": ARITHMETIC, "max": MAX}
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def cells_of(matrix: Matrix) -> int:
+    """The values that one pass over a matrix visits."""
+    return int(matrix.nnz + sum(matrix.shape) if is_sparse(matrix) else matrix.size)
+
+
+def make_search(device: Device, criterion: str, average_method: str, n_rows: int, n_columns: int) -> Search:
+    """A search in nodes of up to `n_rows`, with no charge and with ties going to the first column."""
+    check_choice("criterion", criterion, CRITERIA)
+    check_choice("average_method", average_method, AVERAGES)
+    device.budget.reserve("the rows", BYTES_PER_ROW * n_rows)
+    # The finest unit at which sums of a few n ln n still fit in 63 bits.
+    unit = 2.0 ** min(61 - math.ceil(math.log2(n_rows * math.log(n_rows + 1) + 1)), 48)
+    phi = device.log_table(n_rows, unit)
+    gini = criterion == "gini"
+    terms = device.xp.arange(n_rows + 1, dtype=np.int64) ** 2 if gini else phi
+    divisor = CRITERIA[criterion]
+    priority = device.xp.arange(n_columns, dtype=np.int32)
+    return Search(
+        phi, terms, priority, unit, AVERAGES[average_method] if divisor is None else divisor, gini, False, 1
+    )
+
+
+def first_level(
+    device: Device,
+    search: Search,
+    rows: NDArray[np.int32],
+    classes: NDArray[np.int32],
+    nodes: NDArray[Any] | None = None,
+) -> Level:
+    """A level from each element of `rows`' class and node. Nodes are numbered from 0 with no gaps."""
+    if nodes is None:
+        segments, segment = factorize_sorted(classes)
+        first_class = np.array([0, len(segments)])
+    else:
+        n_classes = int(classes.max()) + 1
+        keys, segment = factorize_sorted(nodes.astype(np.int64) * n_classes + classes)
+        node, segments = np.divmod(keys, n_classes)
+        first_class = np.searchsorted(node, np.arange(node[-1] + 2))
+    totals = np.bincount(segment)
+    ordered = device.regroup(*device.send(rows, segment), totals, np.ones(len(totals), bool))  # type: ignore[call-arg]
+    return Level(device, search, ordered, segments, totals, first_class)
+
+
+def filled_cells(coded: Coded, level: Level) -> Iterator[tuple[NDArray[Any], ...]]:
+    """Batches of (column, node, code, class, rows) for the cells that have rows, in no fixed order.
+
+    A pair of a sparse block that stores nothing has no cells here: all its rows hold 0.
+    """
+    device = coded.device
+    for block in device.reach(coded.blocks):
+        for fill in plan_fills(device, block, level, device.budget.cells()):
+            runs = fill()
+            node, first, value, label, count, column = map(device.fetch, runs[:6])
+            at = np.flatnonzero(count)
+            cell, lane = np.divmod(at, runs.lanes)
+            group = np.arange(len(node)).repeat(np.diff(first))[cell]
+            classes = level.classes[level.first_class[node[group]] + label[cell]]
+            yield column[group * runs.lanes + lane], node[group], value[cell], classes, count[at]

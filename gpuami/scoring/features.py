@@ -1,0 +1,114 @@
+"""Scoring whole columns against the classes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.coding import Coded, encode
+from gpuami.data.edges import BinRule
+from gpuami.data.intake import learn_table
+from gpuami.data.labels import encode_labels, encode_target
+from gpuami.data.schema import Schema
+from gpuami.devices import Hardware
+from gpuami.devices.level import Level
+from gpuami.rules.layout import EVERY_VALUE
+from gpuami.scoring.evaluator import cells_of, first_level, make_search
+
+
+@dataclass(frozen=True)
+class Question:
+    """A labelled table, coded for whole-table scores, with a node for each group of rows."""
+
+    schema: Schema
+    coded: Coded
+    level: Level
+    classes: NDArray[Any]
+    groups: NDArray[Any] | None
+
+    def scores(self, level: Level | None = None) -> NDArray[np.float64]:
+        """Shape (nodes, d). A pair with no split to offer scores 0."""
+        level = self.level if level is None else level
+        scores = np.zeros((len(level), self.schema.n_columns, 1))
+        self.coded.device.every_split(self.coded.blocks, level, scores)
+        return scores[..., 0]
+
+
+@contextmanager
+def pose(
+    X: Any,
+    y: Any,
+    groups: Any,
+    hardware: Hardware,
+    *,
+    criterion: str = "ami",
+    average_method: str = "arithmetic",
+    categorical_features: Any = "auto",
+    max_bins: int | None = None,
+    passes: float = 1,
+) -> Iterator[Question]:
+    """Checks and codes the input, on a device that suits so many passes over it."""
+    schema, matrix = learn_table(X, categorical_features)
+    n, d = matrix.shape
+    classes, labels = encode_target(y, n)
+    names, nodes = (None, None) if groups is None else encode_labels(groups, name="groups")
+    if nodes is not None and len(nodes) != n:
+        raise ValueError(f"groups has {len(nodes)} values, but X has {n} rows")
+    rule = BinRule.of(max_bins, schema.categorical, n, whole_tables=True)
+    device = hardware.open(passes * cells_of(matrix), matrix)
+    with device.active():
+        search = make_search(device, criterion, average_method, n, d)
+        rows = np.arange(n, dtype=np.int32)
+        coded = encode(device, matrix, rows, rule, np.full(d, EVERY_VALUE))
+        yield Question(schema, coded, first_level(device, search, rows, labels, nodes), classes, names)
+
+
+def score_features(
+    X: Any,
+    y: Any,
+    *,
+    criterion: str = "ami",
+    average_method: str = "arithmetic",
+    groups: Any = None,
+    categorical_features: Any = "auto",
+    max_bins: int | None = None,
+    device: str = "auto",
+    n_jobs: int | None = None,
+    memory_limit: int | str | None = None,
+) -> NDArray[np.float64]:
+    """How much each column tells about the classes. It can serve as `SelectKBest`'s `score_func`.
+
+    A column is scored by its whole contingency table, in which missing is one more value. A column
+    or a group that cannot inform, being constant or of one class, scores 0.
+
+    Args:
+        X: An array, sparse matrix or frame, shape (n, d).
+        y: The class of each row.
+        criterion: "ami", "gain" (mutual information in nats), "gain_ratio" or "gini".
+        average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max".
+        groups: A label for each row. Each group is scored apart, all in one pass.
+        categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
+        max_bins: An ordered column with more values is cut into this many bins of equal frequency.
+            None is the fourth root of the rows, but keeps up to 32 whole numbers as they are.
+        device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
+        n_jobs: Host threads; None is all cores.
+        memory_limit: The bytes that the device may take above the input, or a size such as "2GB".
+
+    Returns:
+        Shape (d,); with `groups`, shape (n_groups, d), in the groups' sorted order.
+    """
+    with pose(
+        X,
+        y,
+        groups,
+        Hardware(device, n_jobs, memory_limit),
+        criterion=criterion,
+        average_method=average_method,
+        categorical_features=categorical_features,
+        max_bins=max_bins,
+    ) as question:
+        scores = question.scores()
+    return scores[0] if groups is None else scores

@@ -1,0 +1,119 @@
+"""From a winning column to the child of each of its values: one each, or two subsets."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.coding import Coded
+from gpuami.devices.fills import bits, run_starts, tally
+from gpuami.devices.level import Level, offsets, ranges
+from gpuami.devices.records import Records
+from gpuami.rules.criteria import rank_key
+from gpuami.rules.layout import CHARGE, COLUMN, LOW, MERIT, MISSING, SCORE, THRESHOLD, Array, Runs
+
+Ints = NDArray[np.int64]
+
+POWER_STEPS = 4
+
+
+class Values(NamedTuple):
+    """The tables of some nodes' winning columns, by node and then by code.
+
+    Attributes:
+        node: Each value's node.
+        code: Its code, or `MISSING`.
+        first_cell: Value i's cells are `first_cell[i]:first_cell[i + 1]` of the next two.
+        label: Each cell's class within its node.
+        count: Its rows.
+    """
+
+    node: Ints
+    code: Ints
+    first_cell: Ints
+    label: Ints
+    count: Ints  # type: ignore[assignment]
+
+
+def count_values(coded: Coded, level: Level, values: Array, nodes: NDArray[np.intp], column: Ints) -> Values:
+    """`values` and `column` cover the whole level; only `nodes` are counted."""
+    device, size = coded.device, coded.bins.size[column]
+    if len(nodes) < len(level):
+        values = values[device.ranges(level.first_row[nodes], level.sizes[nodes])]
+        level = level.select(nodes)
+    label_bits, code_bits = (
+        bits(level.n_classes.max()),
+        bits(coded.bins.missing[column[nodes]].max() + size.max() + 1),
+    )
+    codes = device.encode_values(
+        values, device.per_entry(level, column[nodes][level.segment_node].astype(np.int32)), coded.device_bins
+    )
+    dtype = np.int32 if bits(len(nodes)) + code_bits + label_bits < 32 else np.int64
+    keys = device.per_entry(
+        level, (level.segment_node << code_bits + label_bits | level.segment_label).astype(dtype)
+    )
+    keys, count = (
+        device.fetch(part).astype(np.int64)
+        for part in tally(device.xp, keys | codes.astype(dtype) << label_bits)
+    )
+    first_cell = run_starts(np, keys >> label_bits)
+    node, code = np.divmod(keys[first_cell[:-1]] >> label_bits, 1 << code_bits)
+    node = nodes[node]
+    return Values(
+        node, np.where(code < size[node], code, MISSING), first_cell, keys & (1 << label_bits) - 1, count
+    )
+
+
+def lean(level: Level, table: Values, apart: NDArray[np.bool_]) -> NDArray[Any]:
+    """Each value's place along the direction in which its node's values differ most in their classes.
+
+    With two classes the best subset is a cut in this order (Breiman and others, 1984). With more,
+    the first principal component is a good guide (Coppersmith, Hong and Hosking, 1999).
+    """
+    value = np.arange(len(table.node)).repeat(np.diff(table.first_cell))
+    segment = level.first_class[table.node[value]] + table.label
+    rows = np.bincount(value, table.count)
+    shares = table.count / rows[value]
+    second_share = np.bincount(value, shares * table.label)
+    if level.n_classes.max() == 2:
+        return second_share
+    place: NDArray[Any] = apart.astype(np.float64)
+    for _ in range(POWER_STEPS):
+        place -= (np.bincount(table.node, place * rows, len(level)) / level.sizes)[table.node]
+        direction = np.bincount(segment, table.count * place[value], len(level.totals)) / level.totals
+        place = np.bincount(value, shares * direction[segment])
+    return np.where(level.n_classes[table.node] == 2, second_share, place)
+
+
+def choose_subsets(level: Level, table: Values, records: Records) -> NDArray[np.bool_]:
+    """Whether each value goes left: the one that won, or a subset if that scores higher still.
+
+    `records` holds a record for every node of the level, and is brought up to date.
+    """
+    left = table.code == records[table.node, LOW]
+    n_values = np.bincount(table.node, minlength=len(level))
+    nodes = np.flatnonzero(n_values > 3)  # three values have no other subsets
+    if not len(nodes):
+        return left
+    device, search = level.device, level.search
+    order = np.lexsort((lean(level, table, left), table.node))
+    order = order[n_values[table.node] > 3]
+    n_cells = np.diff(table.first_cell)[order]
+    cells = ranges(table.first_cell[order], n_cells)
+    first_value = offsets(n_values[nodes])
+    # k values can be divided in 2**(k - 1) - 1 ways, and the order is made from the very classes.
+    ways = n_values[nodes] - 1.0
+    charge = (ways * math.log(2) + np.log1p(-(2.0**-ways))) * search.unit * search.charged
+    rank = np.arange(len(order))
+    arrays = rank.repeat(n_cells), table.label[cells], table.count[cells], records[nodes, COLUMN]
+    sent = device.send(
+        nodes, offsets(n_cells)[first_value], *(a.astype(np.int32) for a in arrays), charge.astype(np.int64)
+    )
+    found = device.scan_runs(Runs(*sent, 1, THRESHOLD), level)  # type: ignore[call-arg]
+    wins = rank_key(found[:, SCORE]) > rank_key(records[nodes, SCORE])
+    for field in SCORE, MERIT, CHARGE:
+        records[nodes[wins], field] = found[wins, field]
+    changed = wins.repeat(n_values[nodes])
+    left[order[changed]] = (rank <= found[:, LOW].repeat(n_values[nodes]))[changed]
+    return left

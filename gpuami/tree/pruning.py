@@ -1,0 +1,89 @@
+"""Cutting back a grown tree, a level at a time from the leaves up."""
+
+import math
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.devices.level import offsets, ranges
+from gpuami.rules.layout import LEAF, STOP, Branches
+from gpuami.tree.recipes import Recipe
+from gpuami.tree.tree import Tree
+
+PATIENCE = 3  # splits in a row that may fail to pay, in case one below makes up for them, as in XOR
+BEYOND_DOUBT = 10.0  # nats above its price at which a split stays even if it changes no prediction
+
+
+def split_price(n_columns: int) -> float:
+    """The excess, in nats, that the best of so many useless columns reaches by chance."""
+    return math.log(n_columns)
+
+
+def estimated_errors(rows: NDArray[Any], errors: NDArray[Any], confidence: float) -> NDArray[np.float64]:
+    """C4.5's estimate of a leaf's errors: the upper confidence limit of their binomial rate."""
+    z = NormalDist().inv_cdf(1 - confidence)
+    rows = rows.clip(min=1e-12)
+    at_least_one = errors.clip(min=1)
+    rate = np.minimum((at_least_one + 0.5) / rows, 1)
+    margin = z * np.sqrt(rate * (1 - rate) / rows + (z / (2 * rows)) ** 2)
+    limit = np.minimum(rows * (rate + z * z / (2 * rows) + margin) / (1 + z * z / rows), rows)
+    # The normal approximation fails below one error, but with none the limit is known exactly.
+    with_none = rows * (1 - confidence ** (1 / rows))
+    return np.where(errors < 1, with_none + errors * (limit - with_none), limit)
+
+
+def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.float64]) -> Tree:
+    """Keeps a subtree if its splits together pay their price, and it is expected to make fewer errors."""
+    if recipe.confidence is None:
+        return tree
+    weighted = tree.count * class_weight[tree.count_class]
+    rows = np.add.reduceat(weighted, tree.count_first[:-1])
+    errors = rows - np.maximum.reduceat(weighted, tree.count_first[:-1])
+    scale = tree.sizes[0] / rows[0]  # so that only the ratios of the weights matter
+    errors = estimated_errors(rows * scale, errors * scale, recipe.confidence)
+    profit = tree.merit - split_price(n_columns)
+    certain = (profit > BEYOND_DOUBT) & recipe.prunes_chance
+    splits = tree.column != LEAF
+    for level, below in zip(tree.levels[-2::-1], tree.levels[:0:-1], strict=True):
+        parent, n, counted = tree.parent[below] - level.start, level.stop - level.start, splits[below]
+        profit[level] += np.bincount(parent, profit[below] * counted, n)
+        certain[level] |= np.bincount(parent, certain[below] & counted, n) > 0
+        errors_below = np.bincount(parent, errors[below], n)
+        splits[level] &= certain[level] | (errors_below + 0.1 < errors[level])
+        if recipe.prunes_chance:
+            splits[level] &= profit[level] > 0
+        errors[level] = np.where(splits[level], errors_below, errors[level])
+    kept = np.ones(tree.n_nodes, bool)
+    for level in tree.levels[1:]:
+        kept[level] = kept[tree.parent[level]] & splits[tree.parent[level]]
+    nodes = np.flatnonzero(kept)
+    return extract(tree, nodes, splits[nodes])
+
+
+def extract(tree: Tree, nodes: NDArray[np.intp], splits: NDArray[np.bool_]) -> Tree:
+    """The tree made of these ascending nodes, of which those not marked in `splits` become leaves."""
+
+    def renumber(old: NDArray[Any]) -> NDArray[np.int32]:
+        return np.where(old < 0, old, np.searchsorted(nodes, old)).astype(np.int32)
+
+    first, low, high, child, missing = tree.branches
+    n_branches = (first[nodes + 1] - first[nodes]) * splits
+    n_classes = tree.count_first[nodes + 1] - tree.count_first[nodes]
+    at, counts = ranges(first[nodes], n_branches), ranges(tree.count_first[nodes], n_classes)
+    return Tree(
+        renumber(tree.parent[nodes]),
+        np.where(splits, tree.column[nodes], LEAF),
+        Branches(
+            offsets(n_branches),
+            low[at],
+            high[at],
+            renumber(child[at]),
+            renumber(np.where(splits, missing[nodes], STOP)),
+        ),
+        offsets(n_classes),
+        tree.count_class[counts],
+        tree.count[counts],
+        np.where(splits, tree.merit[nodes], 0.0),
+    )

@@ -1,0 +1,150 @@
+"""Choosing a level's splits, and turning them into branches."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.data.coding import Coded
+from gpuami.devices.level import Level, Slots, offsets
+from gpuami.devices.memory import pieces
+from gpuami.devices.records import Records, no_splits
+from gpuami.rules.criteria import rank_key
+from gpuami.rules.layout import (
+    COLUMN,
+    EVERY_VALUE,
+    MERIT,
+    MISSING,
+    N_FIELDS,
+    SCORE,
+    SIDE,
+    SPREAD,
+    STOP,
+    THRESHOLD,
+    Branches,
+)
+from gpuami.tree.categories import Values, choose_subsets, count_values
+from gpuami.tree.recipes import Recipe
+from gpuami.tree.thresholds import exact_thresholds, search_within_bins
+
+
+class Division(NamedTuple):
+    """How each node of a level is split. Children count from 0 within each node."""
+
+    records: Records
+    branches: Branches
+    n_children: NDArray[np.int64]
+    slots: Slots
+
+
+@dataclass
+class Splitter:
+    """Finds and makes splits in one coded table."""
+
+    coded: Coded
+    recipe: Recipe
+
+    def every_split(self, level: Level) -> Records:
+        """Each column's best split in each node, shape (nodes, d, N_FIELDS)."""
+        records = no_splits(len(level), len(self.coded.exact))
+        self.coded.device.every_split(self.coded.blocks, level, records)
+        return records
+
+    def best_splits(self, level: Level) -> Records:
+        return self.coded.device.best_splits(self.coded.blocks, level)
+
+    def choose(self, level: Level, trees: NDArray[Any], depth: int) -> Records:
+        """The split of each node, which belongs to one of `trees`."""
+        if self.recipe.by_gain_ratio:
+            parts = pieces(len(level), 16 * level.device.budget.cells() // (N_FIELDS * len(self.coded.exact)))
+            chosen = (
+                by_gain_ratio(self.every_split(level.select(np.arange(p.start, p.stop)))) for p in parts
+            )
+            return np.concatenate(list(chosen))
+        if depth == 0 and self.recipe.ranks_ties:
+            (columns,) = self.every_split(level)
+            order = np.argsort(-rank_key(columns[:, SCORE]), kind="stable").astype(np.int32)
+            level.search.priority[level.device.send(order)[0]] = level.device.xp.arange(
+                len(order), dtype=np.int32
+            )
+            records = columns[order[:1]]
+        else:
+            records = self.best_splits(level)
+        self.unstick(level, records)
+        return records
+
+    def unstick(self, level: Level, records: Records) -> None:
+        search_within_bins(self.coded, level, records)
+
+    def divide(self, level: Level, records: Records) -> Division:
+        """Refines each node's split and sends its rows to its children."""
+        coded, n = self.coded, len(level)
+        column = records[:, COLUMN].astype(np.int64)
+        values = coded.device.take(coded.matrix, level, column)
+        ordered = coded.styles[column] == THRESHOLD
+        missing, n_children = np.full(n, STOP, np.int32), np.full(n, 2)
+        parts = []
+        if len(nodes := np.flatnonzero(ordered)):
+            with np.errstate(all="ignore"):  # infinities are ordinary values
+                parts.append(
+                    threshold_branches(nodes, exact_thresholds(coded, level, values, nodes, records))
+                )
+            missing[nodes] = records[nodes, SIDE]
+        if len(nodes := np.flatnonzero(~ordered)):
+            table = count_values(coded, level, values, nodes, column)
+            if self.recipe.category_style == EVERY_VALUE:
+                n_values = np.bincount(table.node, minlength=n)
+                child: NDArray[Any] = np.arange(len(table.node)) - offsets(n_values)[table.node]
+                n_children[nodes] = n_values[nodes]
+            else:
+                child = ~choose_subsets(level, table, records)
+            absent = (table.code == MISSING) | (table.code == coded.bins.missing[column[table.node]])
+            missing[table.node[absent]] = child[absent]
+            parts.append(value_branches(coded, table, column, child))
+        node, low, high, child = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        if len(parts) > 1:
+            order = np.argsort(node, kind="stable")
+            low, high, child = low[order], high[order], child[order]
+        branches = Branches(
+            offsets(np.bincount(node, minlength=n)), low, high, child.astype(np.int32), missing
+        )
+        return Division(
+            records, branches, n_children, coded.device.divide(values, level, branches, n_children)
+        )
+
+
+def threshold_branches(nodes: NDArray[np.intp], thresholds: NDArray[np.float64]) -> tuple[NDArray[Any], ...]:
+    """Each branch's (node, low, high, child). An infinite threshold has no branch above it."""
+    low, high = np.full((len(nodes), 2), -np.inf), np.full((len(nodes), 2), np.inf)
+    low[:, 1], high[:, 0] = np.nextafter(thresholds, np.inf), thresholds
+    real = np.ones((len(nodes), 2), bool)
+    real[:, 1] = thresholds < np.inf
+    node, child = real.nonzero()
+    return nodes[node], low[real], high[real], child
+
+
+def value_branches(
+    coded: Coded, table: Values, column: NDArray[np.int64], child: NDArray[Any]
+) -> tuple[NDArray[Any], ...]:
+    """Each branch's (node, low, high, child): one value of an exact column, or one bin of another."""
+    present = table.code != MISSING
+    node, code = table.node[present], table.code[present]
+    edge = coded.bins.first[column[node]] + code
+    high = coded.bins.edges[edge]
+    with np.errstate(over="ignore"):
+        above_last = np.where(code > 0, np.nextafter(coded.bins.edges[edge - 1], np.inf), -np.inf)
+    return node, np.where(coded.exact[column[node]], high, above_last), high, child[present]
+
+
+def by_gain_ratio(records: Records) -> Records:
+    """C4.5's choice in each node: the best gain ratio among columns of at least average gain."""
+    gain = np.where(rank_key(records[..., SCORE]) > 0, records[..., SCORE], 0.0)
+    average = gain.sum(axis=1, keepdims=True) / np.count_nonzero(gain, axis=1, keepdims=True).clip(min=1)
+    eligible = (gain > 0) & (rank_key(gain) >= rank_key(average))
+    ratio = np.where(eligible, rank_key(records[..., MERIT] / records[..., SPREAD].clip(min=1)), -np.inf)
+    chosen = records[np.arange(len(records)), ratio.argmax(axis=1)]
+    chosen[~eligible.any(axis=1), SCORE] = -np.inf
+    return chosen

@@ -1,0 +1,28 @@
+"""Seeded tables, and comparison of fitted models."""
+
+import numpy as np
+
+
+def random_table(seed, n=120, d=6, n_classes=3, most_values=12, missing=0.1):
+    """Whole-number columns of assorted widths, half of them with holes, and classes that depend on two."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, rng.integers(2, most_values + 1, d), (n, d)).astype(float)
+    y = np.where(rng.random(n) < 0.3, rng.integers(0, n_classes, n), (X[:, 0] // 2 + X[:, -1]) % n_classes)
+    X[(rng.random((n, d)) < missing) & (rng.random(d) < 0.5)] = np.nan
+    return X, y.astype(int)
+
+
+def real_table(seed, n, d, n_classes=2):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d), np.float32)
+    signal = X[:, 0] + X[:, -1] * X[:, d // 2] + 0.5 * rng.standard_normal(n)
+    return X, np.argsort(np.argsort(signal)) * n_classes // n
+
+
+def assert_same_model(a, b):
+    """Every array of every tree is equal, bit for bit."""
+    assert len(a.model_.trees) == len(b.model_.trees)
+    for first, second in zip(a.model_.trees, b.model_.trees, strict=True):
+        for name in "parent", "column", "count_first", "count_class", "count", "merit":
+            np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
+        np.testing.assert_equal(tuple(first.branches), tuple(second.branches))
