@@ -1,6 +1,7 @@
 """Coded columns, in the forms that devices count."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray

@@ -80,7 +80,7 @@ def bits(n_values: int) -> int:
     return int(n_values - 1).bit_length()
 
 
-def run_starts(xp: Any, ascending: Array) -> NDArray[np.int64]:
+def run_starts(xp: Any, ascending: Array) -> Array:
     """Where each stretch of equal elements begins, and the length of the array."""
     changes = xp.ones(len(ascending) + 1, bool)
     changes[1:-1] = ascending[1:] != ascending[:-1]

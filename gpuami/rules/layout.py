@@ -109,7 +109,7 @@ class Runs(NamedTuple):
     first: Array
     value: Array
     label: Array
-    count: Array  # type: ignore[assignment]
+    count: Array
     column: Array
     charge: Array
     lanes: int

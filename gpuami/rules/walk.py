@@ -5,11 +5,11 @@ sums feed the same criteria. A *place* is (group, lane). A *found* is (score, lo
 spread), as in a split record.
 """
 
-from numpy import float64, inf, int64
+from numpy import float64, inf
 
 from gpuami.rules.criteria import SLACK, full_gain, purity, rank_key, score_split, search_charge, two_way
 from gpuami.rules.expectation import margin_chance
-from gpuami.rules.lanes import Lane, where
+from gpuami.rules.lanes import Lane, int64, where
 from gpuami.rules.layout import (
     CHARGE,
     COLUMN,

@@ -36,7 +36,7 @@ class Stack(NamedTuple):
     high: NDArray[np.float64]
     child: NDArray[np.int32]
     count_class: NDArray[np.int32]  # one entry for each class of each node
-    count: NDArray[np.int64]
+    count: NDArray[np.int64]  # type: ignore[assignment]
 
 
 def require(holds: Any, fault: str) -> None:

@@ -25,7 +25,7 @@ def count_tables(
     tables = np.zeros((first_cell[-1], lanes), np.int32)
     comparing = block.width <= FEW_CODES and lanes >= 64
     for chunk in pieces(len(rows), min(4 * limit // lanes, BYTE_ROWS) if comparing else limit // lanes):
-        bounds: NDArray[Any] = level.first_entry.clip(chunk.start, chunk.stop) - chunk.start
+        bounds = level.first_entry.clip(chunk.start, chunk.stop) - chunk.start
         sizes = np.diff(bounds)
         inside = np.flatnonzero(sizes)
         part = codes[rows[chunk]]
@@ -39,7 +39,10 @@ def count_tables(
                 tables[cell[inside] + code * step[inside]] += sums
                 tables[cell[inside]] -= sums
         else:
-            start, stop = first_cell[level.segment_node[inside[[0, -1]]] + [0, 1]]
+            start, stop = (
+                first_cell[level.segment_node[inside[0]]],
+                first_cell[level.segment_node[inside[-1]] + 1],
+            )
             keys = part * (step * lanes).repeat(sizes)[:, None]
             keys += ((cell - start) * lanes).repeat(sizes)[:, None]
             keys += np.arange(lanes)

@@ -46,7 +46,7 @@ class Tables:
         bounds = run_starts(np, self.cell_group << 32 | runs.value)
         self.starts, self.stops = bounds[:-1], bounds[1:]
         self.value, self.group = runs.value[self.starts], self.cell_group[self.starts]
-        self.first_value: NDArray[Any] = np.searchsorted(bounds, runs.first)
+        self.first_value: Any = np.searchsorted(bounds, runs.first)
         self.rows = self.of_value(self.count)
         self.size = np.diff(nodes.first_row)[runs.node]
         self.base = criteria.purity(search, nodes.cells[runs.node], self.size)
