@@ -1,5 +1,6 @@
 """Formats that hold a matrix: .npy, .npz and PLINK's .bed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,8 @@ def _matrix_source(matrix: Any, labels: Any = None) -> Source:
     names = matrix.dtype.names
     if matrix.ndim not in ((1,) if names else (1, 2)) or not (names or matrix.dtype.kind in "biufUS"):
         raise ValueError(f"expected a table of numbers or text, not {matrix.dtype} of shape {matrix.shape}")
+    if not isinstance(matrix, np.ndarray):
+        return Source.of_table(Table(matrix, labels=labels), None)
     if matrix.ndim == 1 and not names:
         matrix = matrix[:, None]
 
@@ -87,4 +90,6 @@ def open_bed(path: Path) -> Source:
         np.maximum(genotypes, MISSING_GENOTYPE, out=genotypes)  # the library's code is -127
         return Table(genotypes, labels=Words.of(phenotypes[run]), ids=ids[run])
 
-    return Source.of_rows((len(ids), len(names)), rows, names, has_labels=True)
+    # The file is stored by variant, so each chunk of people is a pass over all of it: take many at once.
+    source = Source.of_rows((len(ids), len(names)), rows, names, has_labels=True)
+    return replace(source, read=lambda as_text, cells: source.read(as_text, cells and 32 * cells))

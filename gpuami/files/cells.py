@@ -33,7 +33,9 @@ def tidy(text: str) -> str:
 
 
 def _fold(text: str) -> str:
-    return "".join(text.casefold().split())
+    """What two spellings of one category share: `New York` and `newyork`, or `2` and `2.0`."""
+    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key
 
 
 @lru_cache(maxsize=256)
@@ -231,7 +233,7 @@ class ColumnReader:
 
     def _similar(self, value: int, other: str) -> ValueError:
         return ValueError(
-            f"{self._point_at(value)} differs from {other} only in case or spaces; "
+            f"{self._point_at(value)} differs from {other} only in case, spaces or form; "
             "give --similar merge or --similar keep"
         )
 

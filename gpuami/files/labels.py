@@ -84,20 +84,16 @@ class LabelFile:
 
     def __init__(self, path: str, options: ReadOptions, id_name: str) -> None:
         self._path, self._used = path, 0
-        own = ReadOptions(encoding=options.encoding, target=options.target, decimal=options.decimal)
-        file, columns = _read_columns(path, replace(own, header=False))
-        if file.width > 1 and all(isinstance(c, Words) and len(c.values) < len(c.codes) - 1 for c in columns):
-            # No column could be ids, so these may be single labels with spaces in them.
-            whole, lines = _read_columns(path, replace(own, header=False, delimiter="\t"))
-            if whole.width == 1 and set(",;|").isdisjoint("".join(lines[0].values)):
-                file, columns = whole, lines
-        if file.width > 1:
+        own = ReadOptions(encoding=options.encoding, target=options.target, decimal=options.decimal or ".")
+        file, columns = _read_columns(path, replace(own, header=False, delimiter="\t"))
+        by_line = file.width == 1 and isinstance(columns[0], Words) and _is_one_label_a_line(columns[0])
+        if not by_line:
             file, columns = _read_columns(path, own)
         chosen = options.target if file.width > 1 and options.target is not None else file.width
         target = find_name(chosen, file.names, file.width, "--target")
         self.name = file.names[target] if file.names else None
         self._column = columns[target]
-        if file.width == 1 and isinstance(self._column, Words) and _starts_with_name(self._column):
+        if by_line and _starts_with_name(self._column):
             self.name = tidy(self._column.values[0])
             self._column = self._column.take(np.arange(1, len(self._column.codes)))
         named = look_up(id_name, file.names)
@@ -143,6 +139,12 @@ def _read_columns(path: str, options: ReadOptions) -> tuple[Source, list[Any]]:
         if (table := next(file.read(range(file.width), None), None)) is None:
             raise ValueError("the file has no data rows")
         return file, [table.column(position) for position in range(file.width)]
+
+
+def _is_one_label_a_line(lines: Words) -> bool:
+    """A label may have spaces in it. Lines that repeat cannot be an id and a label."""
+    marks = set("".join(map(str.strip, lines.values)))
+    return marks.isdisjoint(",;|") and (" " not in marks or len(lines.values) < len(lines.codes))
 
 
 def _starts_with_name(words: Words) -> bool:

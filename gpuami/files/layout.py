@@ -32,13 +32,14 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Attributes:
-    names: The header, or None.
-    width: The number of columns.
-    padding: Empty columns after those, as a delimiter at the end of each line makes.
-    text_columns: Those in which the first lines have more than numbers and gaps.
-    gaps: How the first lines spell a missing number.
-    whole: Whether all their numbers are integers.
+    """What the first lines of a file show.
+
+    Attributes:
+        names: The header, or None.
+        width: The number of columns.
+        padding: Empty columns after those, as a delimiter at the end of each line makes.
+        text_columns: Those that have more than numbers and gaps.
+        gaps: The spellings of a missing number.
     """
 
     delimiter: str
@@ -48,7 +49,6 @@ class Layout:
     padding: int
     text_columns: frozenset[int]
     gaps: frozenset[str]
-    whole: bool
     notes: list[str]
 
 
@@ -90,6 +90,8 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
         names = list(map(tidy, first.cells))
         if len(names) == width - 1:  # a delimiter ends each row, or each starts with its name as R writes it
             names = ["", *names] if any(cells[-1] for cells in body_cells) else [*names, ""]
+        elif not any(names[width:]):
+            names = names[:width]
         width = len(names)
     elif len(first.cells) == width:
         body_cells.insert(0, first.cells)
@@ -109,11 +111,8 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
         used -= 1
     notes = [f"skipped {quote(titles[0].cells[0])} above the table"] if titles else []
     notes += ["no header"] * (not header) + ["decimal commas"] * (decimal == ",")
-    whole = all(cell.lstrip("+-").isdigit() for cell in numeric)
-    return Layout(
-        delimiter, decimal, names and names[:used], used, width - used,
-        text_columns, frozenset(gaps & numeric), whole, notes,
-    )  # fmt: skip
+    names, gaps = names and names[:used], gaps & numeric
+    return Layout(delimiter, decimal, names, used, width - used, text_columns, frozenset(gaps), notes)
 
 
 def _is_plain_number(cell: str, decimal: str | None) -> bool:
@@ -154,17 +153,14 @@ def _count_titles(rows: list[Record], width: int, judge: "_HeaderJudge") -> int:
     def is_remark(cells: list[str]) -> bool:
         return len(cells) != width and (cells[0].startswith("#") or len(cells) == 1 < width - 1)
 
-    for count, row in enumerate(rows):
-        sparse = n_filled(row.cells) <= max(width // 2, 2) and not all(row.cells)
-        if len(row.cells) == width and not sparse:
-            break
-        rest = [later.cells for later in rows[count + 1 :] if len(later.cells) == width]
-        if rest and n_filled(row.cells) >= n_filled(rest[0]) and len(row.cells) == width:
-            break
-    else:
-        return 0
-    body = [later.cells for later in rows[count + 1 :] if len(later.cells) == width]
-    if count and judge.is_header(row.cells, body, width):
+    fullest = max(n_filled(row.cells) for row in rows if len(row.cells) == width)
+    count = next(
+        i
+        for i, (*_, cells) in enumerate(rows)
+        if len(cells) == width and (n_filled(cells) > max(width // 2, 2) or n_filled(cells) == fullest)
+    )
+    body = [row.cells for row in rows[count + 1 :] if len(row.cells) == width]
+    if count and judge.is_header(rows[count].cells, body, width):
         return count
     return next(i for i, row in enumerate(rows) if not is_remark(row.cells))
 
@@ -231,11 +227,12 @@ def _is_axis(first: list[str], body: list[list[str]]) -> bool:
         numbers = [number for number in map(to_number, cells) if number is not None]
         return [b - a for a, b in pairwise(numbers)]
 
-    def is_monotonic(steps: list[float]) -> bool:
-        return all(step > 0 for step in steps) or all(step < 0 for step in steps)
+    def direction(steps: list[float]) -> int:
+        return all(step > 0 for step in steps) - all(step < 0 for step in steps)
 
     own = steps(first)
     counts_off = set(own) == {1} and (len(own) >= 3 or to_number(first[0]) in (0, *range(1900, 2100)))
-    if not body or not (counts_off or (len(own) >= 9 and is_monotonic(own))):
+    if not body or not (counts_off or (len(own) >= 9 and direction(own))):
         return False
-    return 2 * sum(is_monotonic(steps(row)) for row in body[:10]) <= len(body[:10]) and first not in body
+    alike = sum(direction(steps(row)) == direction(own) for row in body[:10])
+    return 2 * alike <= len(body[:10]) and first not in body

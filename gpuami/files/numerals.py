@@ -8,8 +8,8 @@ from gpuami.files.table import quote
 
 ALWAYS_MISSING = frozenset({"", "?"})
 # In lower case. Beside other text these are categories: NA is Namibia.
-NO_LABEL = ALWAYS_MISSING | {"na", "n/a", "#n/a", "<na>", "nan", "null"}
-NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat", "\\n", "-", "."}
+NO_LABEL = ALWAYS_MISSING | {"na", "n/a", "#n/a", "<na>", "nan", "null", "-", "."}
+NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat", "\\n"}
 
 _SPACES = " \u00a0\u202f'"
 

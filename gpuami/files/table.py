@@ -20,10 +20,14 @@ class Words(NamedTuple):
     @classmethod
     def of(cls, cells: Any) -> "Words":
         """From strings, with None or NaN for an empty cell."""
-        codes, values = pd.factorize(np.asarray(cells, dtype=object), use_na_sentinel=False)
-        return cls(codes, [value if isinstance(value, str) else "" for value in values.tolist()])
+        codes, distinct = pd.factorize(np.asarray(cells, dtype=object))
+        values = distinct.tolist()
+        if (empty := codes < 0).any():
+            codes[empty] = len(values)
+            values.append("")
+        return cls(codes, values)
 
-    def take(self, rows: NDArray[np.intp]) -> "Words":
+    def take(self, rows: NDArray[np.intp] | slice) -> "Words":
         codes, used = pd.factorize(self.codes[rows])
         return Words(codes, [self.values[code] for code in used.tolist()])
 

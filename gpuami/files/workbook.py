@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 from dataclasses import replace
 from typing import IO, Any
 
@@ -10,7 +11,7 @@ from gpuami.files.delimited import open_delimited
 from gpuami.files.libraries import reading, require
 from gpuami.files.options import ReadOptions
 from gpuami.files.roles import find_name
-from gpuami.files.table import Source, quote_some
+from gpuami.files.table import Source, quote, quote_some
 from gpuami.files.text import Lines
 
 
@@ -21,9 +22,13 @@ def open_workbook(file: IO[bytes], options: ReadOptions, schema: Schema | None) 
     names = book.sheet_names
     if options.sheet is not None:
         names = [names[find_name(options.sheet, names, len(names), "--sheet", "sheet")]]
-    with reading("workbook"):
+    with reading("workbook"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about merged cells, which are not used
         sheets = {name: sheet for name in names if (sheet := book.get_sheet_by_name(name)).height}
-    if len(sheets) > 1:
+    # A cover or a page of notes is no rival to a table.
+    tables = {name: sheet for name, sheet in sheets.items() if sheet.width > 1 and sheet.height > 2}
+    notes = [f"sheet {quote(name)}" for name in tables] if len(sheets) > 1 else []
+    if len(sheets := tables or sheets) > 1:
         raise ValueError(f"the workbook has sheets {quote_some(list(sheets))}; choose one with --sheet")
 
     def spell(cell: Any) -> Any:
@@ -37,4 +42,5 @@ def open_workbook(file: IO[bytes], options: ReadOptions, schema: Schema | None) 
         rows = ([] if row.count("") == len(row) else map(spell, row) for row in sheet.to_python())
         csv.writer(text, lineterminator="\n").writerows(rows)
     text.seek(0)
-    return open_delimited(Lines(text, options.skip_rows or 0), replace(options, delimiter=","), schema)
+    source = open_delimited(Lines(text, options.skip_rows or 0), replace(options, delimiter=","), schema)
+    return replace(source, notes=[*notes, *source.notes])

@@ -1,0 +1,209 @@
+import datetime as dt
+import gzip
+import sys
+from decimal import Decimal
+
+import bed_reader
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+from gpuami.data.intake import learn_table
+from gpuami.files.reading import ReadOptions, read_for_model, read_training
+
+X = np.array([[0, 1.5], [2, 0], [0, 0]])
+FRAME = pd.DataFrame(
+    {
+        "n": [Decimal("1.1"), None, Decimal(3)],
+        "code": ["007", "12", None],
+        "day": [dt.date(1970, 1, 2), None, dt.date(1970, 1, 1)],
+        "ok": [True, None, False],
+        "class": [7, 8, 7],
+    },
+    index=[5, 3, 9],
+)
+ARFF = """% comment
+@RELATION r
+@attribute 'a b' integer
+@attribute\tcolour {red, 'dark blue'}
+@attribute seen date "dd/MM/yyyy"
+@attribute class {1, 2}
+@data
+1.5, red, 01/02/2024, 1
+?, 'dark blue', ?, 2
+3, red, ?, ?
+"""
+SPARSE_ARFF = """@relation r
+@attribute a real
+@attribute w {0,1}
+@attribute c {no,yes}
+@data
+{0 2.5,2 yes}
+{}
+{0 ?,1 1}
+"""
+
+
+def write_arrow(path, new=pa.ipc.new_file):
+    table = pa.Table.from_pandas(FRAME)
+    with new(str(path), table.schema) as writer:
+        writer.write(table)
+
+
+def write_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in (sheets or {"data": [["a", "c"], [1, "x"]]}).items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+
+
+def write_bed(path):
+    genotypes = np.array([[0, 2], [1, np.nan], [2, 0], [0, 0]])
+    facts = {"iid": list("pqrs"), "sid": ["rs1", "rs2"], "pheno": ["1", "2", "-9", "0"]}
+    bed_reader.to_bed(path, genotypes, properties=facts)
+
+
+WRITERS = {
+    "a.parquet": FRAME.to_parquet,
+    "a.feather": write_arrow,
+    "a.arrows": lambda path: write_arrow(path, pa.ipc.new_stream),
+    "a.npy": lambda path: np.save(path, X),
+    "a.npz": lambda path: np.savez(path, X=X, y=[1, 2, 1]),
+    "a.xlsx": write_workbook,
+    "a.bed": write_bed,
+}
+
+
+def written(files, name):
+    WRITERS[name](files.folder / name)
+    return files.folder / name
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.arrows"])
+def test_columnar_files_keep_their_types(files, name):
+    path = written(files, name)
+    data = files.train(path)
+    assert (data.names, data.y.tolist(), data.ids.tolist()) == (list(FRAME)[:4], [7, 8, 7], [5, 3, 9])
+    assert data.categorical.tolist() == [False, True, False, True]
+    expected = [[1.1, 0, 86400, 1], [-9, 1, -9, -9], [3, -9, 0, 0]]
+    assert files.apply(data, path) == files.apply(data, path, chunk_cells=1) == expected
+    assert files.apply(data, "n,code,day,ok\n1.1,007,2 Jan 1970,true\n") == expected[:1]
+
+
+def test_a_path_is_never_a_url(files, monkeypatch):
+    monkeypatch.chdir(files.folder)
+    (files.folder / "file:").mkdir()
+    written(files, "a.parquet").rename(files.folder / "file:" / "a.parquet")
+    assert read_training("file://a.parquet").y.tolist() == [7, 8, 7]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_cut_off_files(files, name):
+    path = written(files, name)
+    whole = path.read_bytes()
+    for size in (2, len(whole) // 2, len(whole) - (1 if name == "a.bed" else 30)):
+        assert "not a readable" in files.refusal(files.write(whole[:size], name))
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "package"),
+    [
+        ("a.parquet", "pyarrow.parquet", "pyarrow"),
+        ("a.xlsx", "python_calamine", "python-calamine"),
+        ("a.bed", "bed_reader", "bed-reader"),
+    ],
+)
+def test_a_missing_library_is_named(files, monkeypatch, name, module, package):
+    path = written(files, name)
+    monkeypatch.setitem(sys.modules, module, None)
+    assert files.refusal(path).endswith(f"pip install {package}")
+
+
+def test_npy_stays_on_disk(files):
+    np.save(files.folder / "X.npy", X)
+    np.save(files.folder / "y.npy", np.array(["p", "q", "p"]))
+    data = files.train(files.folder / "X.npy", labels=str(files.folder / "y.npy"))
+    assert isinstance(data.X, np.memmap)
+    assert data.y.tolist() == ["p", "q", "p"]
+    assert files.apply(data, files.folder / "X.npy", chunk_cells=1) == X.tolist()
+    assert files.train(files.folder / "X.npy", target=1).y.tolist() == [0, 2, 0]
+
+
+def test_npz(files):
+    assert files.rows(written(files, "a.npz")) == [[0, 1.5, 1], [2, 0, 2], [0, 0, 1]]
+    sparse.save_npz(files.folder / "s.npz", sparse.csc_matrix(X))
+    data = files.train(files.folder / "s.npz", target=1)
+    assert (data.X.format, data.X.toarray().tolist(), data.y.tolist()) == (
+        "csr",
+        [[1.5], [0], [0]],
+        [0, 2, 0],
+    )
+
+
+def test_pickles_are_refused(files):
+    np.save(files.folder / "o.npy", X.astype(object))
+    np.savez(files.folder / "o.npz", X=X, y=np.array([1, None, 2]))
+    assert "objects" in files.refusal(files.folder / "o.npy")
+    assert "Object arrays" in files.refusal(files.folder / "o.npz")
+
+
+def test_plink(files):
+    path = written(files, "a.bed")
+    data = files.train(path)
+    assert (data.X.dtype, data.X.tolist(), data.names) == (np.int8, [[0, 2], [1, -1]], ["rs1", "rs2"])
+    assert (data.y.tolist(), data.ids.tolist(), data.n_unlabelled) == (["1", "2"], ["p", "q"], 2)
+    assert files.apply(data, path, chunk_cells=1) == [[0, 2], [1, -1], [2, 0], [0, 0]]
+    traits = str(files.write("FID IID tall ill\nf s y no\nf p n yes\n", "traits.txt"))
+    assert files.rows(path, labels=traits, target="tall") == [[0, 2, "n"], [0, 0, "y"]]
+    path.with_suffix(".bim").unlink()
+    assert "needs a.bim" in files.refusal(path)
+
+
+def test_workbook(files):
+    path = files.folder / "a.xlsx"
+    rows = [["Report"], [], ["n", "day", "class"], [0.1, dt.date(2024, 1, 2), 1], ["NA", None, "007"]]
+    write_workbook(path, notes=[["Read me"]], data=rows)
+    assert files.rows(path) == [[0.1, dt.datetime(2024, 1, 2), "1"], [None, None, "007"]]
+    write_workbook(path, old=rows, new=[[], ["a", "c"], [1, "x"], [2, "x"], ["oops", "y"]])
+    assert "sheets 'old', 'new'; choose one with --sheet" in files.refusal(path)
+    assert "line 5: 'oops'" in files.refusal(path, sheet="NEW")
+
+
+def test_arff(files, monkeypatch):
+    expected = [[1.5, "red", dt.datetime(2024, 2, 1), "1"], [None, "dark blue", None, "2"]]
+    assert files.rows(ARFF) == files.rows(gzip.compress(ARFF.encode())) == expected
+    assert "line 9" in files.refusal(ARFF.replace("?, 'dark blue'", "?, green"))
+    assert "line 10" in files.refusal(ARFF[:-6])
+    monkeypatch.setitem(sys.modules, "arff", None)
+    assert "pip install liac-arff" in files.refusal(ARFF)
+
+
+def test_sparse_arff_stays_sparse(files):
+    data = files.train(SPARSE_ARFF)
+    assert (data.X.format, data.X.nnz, data.categorical.tolist()) == ("csr", 3, [False, True])
+    assert files.rows(SPARSE_ARFF) == [[2.5, 0, "yes"], [0, 0, "no"], [None, 1, "no"]]
+    assert files.rows(SPARSE_ARFF, target="w")[0] == [2.5, "yes", 0]
+
+
+def test_svmlight_columns_keep_their_indices(files):
+    from_one = files.train("+1 1:0.5 3:2 # note\n-1 2:1\n")
+    assert (from_one.X.format, from_one.names, from_one.y.tolist()) == ("csr", ["f1", "f2", "f3"], [1, -1])
+    assert files.apply(from_one, "1 2:7\n1 1:1 9:9\n", chunk_cells=1) == [[0, 7, 0], [1, 0, 0]]
+    assert files.apply(files.train("1 0:1 2:2\n0 1:1\n"), "1 2:7\n") == [[0, 0, 7]]
+
+
+def test_svmlight_for_a_model_without_names(files):
+    schema, path = learn_table(X)[0], files.write("1 1:7\n")
+    with pytest.raises(ValueError, match="--index-base"):
+        next(read_for_model(path, schema))
+    assert next(read_for_model(path, schema, ReadOptions(index_base=0))).X.toarray().tolist() == [[0, 7]]
+
+
+def test_bad_svmlight(files):
+    assert "line 3" in files.refusal("1 1:1\n0 2:1\n1 1:")
+    assert "limit of" in files.refusal("1 2000000000:1\n")
