@@ -1,0 +1,5 @@
+"""`python -m gpuami`."""
+
+from gpuami.cli import main
+
+main(prog_name="gpuami")

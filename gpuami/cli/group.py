@@ -1,0 +1,88 @@
+"""The `gpuami` group: it loads only the command that is called, and turns failures into one line."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from gpuami import __version__
+from gpuami.jobs.failures import EXPECTED, describe
+
+# Listed here so that `--help` imports none of them.
+COMMANDS = {
+    "train": "Grow a tree or a forest, and print it.",
+    "predict": "Apply a model to a file, as CSV.",
+    "evaluate": "Score a model on a file, or settings by cross-validation.",
+    "rank": "Order columns by what they tell about the target.",
+    "pairs": "The AMI of every pair of columns.",
+    "show": "A saved model as text, rules, DOT, SVG or SQL.",
+    "batch": "Run a TOML file of jobs in one process.",
+    "compare": "Run the AID3 paper's experiment.",
+    "bench": "Time this machine's devices side by side.",
+    "info": "Devices, versions, and why a GPU is not usable.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"gpuami.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _one_line():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> None:
+        with _one_line():
+            super().invoke(ctx)
+            sys.stdout.flush()
+
+
+@contextmanager
+def _one_line() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        _stop(2, "Error: " + " ".join(error.format_message().split()))
+    except KeyboardInterrupt:
+        _stop(1, "Interrupted.")
+    except BrokenPipeError:
+        _stop(1, None)  # the reader has what it wants, as with `| head`
+    except EXPECTED as error:
+        _stop(1, f"Error: {describe(error)}")
+
+
+def _stop(code: int, message: str | None) -> NoReturn:
+    if message:
+        with suppress(OSError):
+            click.echo(message, err=True)
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again at exit, and complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    raise click.exceptions.Exit(code)
+
+
+@click.group(
+    "gpuami", Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, message="gpuami %(version)s")
+def main() -> None:
+    """Decision trees and column rankings by exact adjusted mutual information (AMI).
+
+    DATA is a file, - for standard input, or a sample: iris, wine, breast-cancer or digits.
+    Try: gpuami train iris
+    """

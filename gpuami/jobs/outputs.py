@@ -1,0 +1,57 @@
+"""Where results go, and where they must not."""
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from gpuami.files.atomic import atomic_write
+
+
+@contextmanager
+def open_output(path: str | None) -> Iterator[IO[str]]:
+    """UTF-8 text to a file that appears whole or not at all. None and "-" are standard output."""
+    if path is not None and path != "-":
+        with atomic_write(path) as file:
+            yield file
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    yield sys.stdout
+    sys.stdout.flush()
+
+
+def write_text(text: str, path: str | None = None) -> None:
+    """Writes the text and a final line end, as `open_output` does."""
+    with open_output(path) as file:
+        file.write(text + "\n")
+
+
+def identity(path: str, stream: IO[str] | None = None) -> Hashable | None:
+    """What is equal for all names of one file, links included, even if it does not exist yet.
+
+    "-" is the file behind `stream`. Terminals, pipes and devices hold nothing to lose, and give None.
+    """
+    try:
+        found = os.fstat(stream.fileno()) if path == "-" and stream else Path(path).stat()
+    except (OSError, ValueError):
+        return None if path == "-" else os.path.realpath(path)
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
+def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+    """Refuses, before any work, an output that is an input or another output, or that has no folder."""
+    taken = {identity(p, sys.stdin): "the input " + p for p in inputs if p == "-" or (p and Path(p).exists())}
+    for path in (path for path in outputs if path is not None):
+        name = "standard output" if path == "-" else path
+        if (key := identity(path, sys.stdout)) is not None and key in taken:
+            raise ValueError(f"{name} would overwrite {taken[key]}; choose another file")
+        taken[key] = "the other output"
+        if path != "-" and Path(path).is_dir():
+            raise ValueError(f"{path or repr(path)} is a folder; give a file's name")
+        if not Path(path).parent.is_dir():
+            raise ValueError(f"{path}: there is no folder {Path(path).parent}")
