@@ -9,33 +9,39 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpuami.estimators.forest import AMIForestClassifier
     from gpuami.estimators.loading import load
+    from gpuami.estimators.selector import AMISelector
     from gpuami.estimators.trees import AID3Classifier, AMITreeClassifier, C45Classifier, CARTClassifier
     from gpuami.scoring.features import score_features
     from gpuami.scoring.labelings import adjusted_mutual_info_score
+    from gpuami.scoring.pairwise import pairwise_ami
     from gpuami.scoring.tables import contingency_tables
 
 __version__ = "0.1.0"
 __all__ = [
     "AID3Classifier",
     "AMIForestClassifier",
+    "AMISelector",
     "AMITreeClassifier",
     "C45Classifier",
     "CARTClassifier",
     "adjusted_mutual_info_score",
     "contingency_tables",
     "load",
+    "pairwise_ami",
     "score_features",
 ]
 
 _HOMES = {
     "AID3Classifier": "estimators.trees",
     "AMIForestClassifier": "estimators.forest",
+    "AMISelector": "estimators.selector",
     "AMITreeClassifier": "estimators.trees",
     "C45Classifier": "estimators.trees",
     "CARTClassifier": "estimators.trees",
     "adjusted_mutual_info_score": "scoring.labelings",
     "contingency_tables": "scoring.tables",
     "load": "estimators.loading",
+    "pairwise_ami": "scoring.pairwise",
     "score_features": "scoring.features",
 }
 

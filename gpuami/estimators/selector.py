@@ -1,0 +1,90 @@
+"""The feature selector."""
+
+from typing import Any, Self
+
+import narwhals
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuami.data.frames import as_frame
+from gpuami.estimators.base import HARDWARE, TableEstimator
+from gpuami.scoring.selection import select_features
+
+
+class AMISelector(SelectorMixin, TableEstimator):
+    """Keeps the columns that tell more about the classes than shuffled labels would.
+
+    Args:
+        k: Keep this many columns, those with the highest AMI. None keeps the discoveries at `fdr`.
+        fdr: The false discovery rate: the share of kept columns that may, on average, be noise.
+            With `k` it only sets how fine the p-values are, and None skips them.
+        random_state: Seeds the shuffles. One seed gives one result on every device.
+        average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max".
+        categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
+        max_bins: An ordered column with more values is cut into this many bins of equal frequency.
+            None is the fourth root of the rows, but keeps up to 32 whole numbers as they are.
+        device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
+        n_jobs: Host threads; None is all cores.
+        memory_limit: The bytes that the device may take above the input, or a size such as "2GB".
+
+    Attributes:
+        scores_: Each column's AMI with the classes, shape (d,).
+        pvalues_: Each column's permutation p-value, shape (d,), or None if `fdr` is None.
+        support_: Whether each column is kept, shape (d,).
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        fdr: float | None = 0.05,
+        random_state: Any = None,
+        *,
+        average_method: str = "arithmetic",
+        categorical_features: Any = "auto",
+        max_bins: int | None = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Scores and tests the columns of `X`, an array, sparse matrix or frame, against the classes `y`."""
+        self._warn_of_column(y)
+        settings = {name: value for name, value in self.get_params().items() if name not in HARDWARE}
+        self.scores_, self.pvalues_, self.support_, schema = select_features(
+            X, y, hardware=self._hardware(), **settings
+        )
+        self._note_columns(schema.n_columns, schema.names)
+        return self
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self)
+        return self.support_
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns. A frame gives an array unless `set_output` asks for a frame."""
+        kept, frame = self.get_support(indices=True), as_frame(X)
+        if not len(kept) or (frame is None and not hasattr(X, "__cuda_array_interface__")):
+            # NumPy would turn the numbers beside text into text.
+            mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "US"
+            return super().transform(np.array(X, object) if mixed else X)
+        # scikit-learn would first make one host array of all the columns, and so lose their types.
+        validate_data(self, X, reset=False, skip_check_array=True)
+        if frame is None:
+            return X[:, kept.tolist()]
+        chosen = narwhals.from_native(frame, eager_only=True)[:, kept.tolist()]
+        config = getattr(self, "_sklearn_output_config", {})
+        output = config.get("transform", get_config()["transform_output"])
+        if output == "default":
+            return chosen.to_numpy()
+        return chosen.to_polars() if output == "polars" else chosen.to_pandas()
