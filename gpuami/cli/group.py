@@ -1,9 +1,11 @@
 """The `gpuami` group: it loads only the command that is called, and turns failures into one line."""
 
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -43,9 +45,20 @@ class Commands(click.Group):
             return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> None:
-        with _one_line():
+        with _one_line(), _termination_as_interrupt(), warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
             super().invoke(ctx)
             sys.stdout.flush()
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """Lets `kill` and `timeout` remove temporary files, as Ctrl-C does."""
+    with ExitStack() as stack:
+        with suppress(ValueError):  # only the main thread may set a handler
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 @contextmanager
@@ -55,7 +68,7 @@ def _one_line() -> Iterator[None]:
     except click.exceptions.NoArgsIsHelpError:
         raise
     except click.UsageError as error:
-        _stop(2, "Error: " + " ".join(error.format_message().split()))
+        _stop(2, "Error: " + describe(ValueError(error.format_message())))
     except KeyboardInterrupt:
         _stop(1, "Interrupted.")
     except BrokenPipeError:

@@ -1,7 +1,7 @@
 """Options that several commands share. Each decorator hands its command one object for all of them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,11 @@ from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 from gpuami.exports import FIGURE_FORMATS
 from gpuami.files.options import CHOICES, ReadOptions
+from gpuami.jobs.tables import TABLE_FORMATS
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+FILE = click.Path(readable=False)  # a file that cannot be read is a failure, not a wrong call
+_OUTPUT = "Write to this file, not to standard output."
 
 
 def bundle(name: str, build: Callable[..., Any], *options: click.Option) -> Decorator:
@@ -48,11 +51,14 @@ def _choice(field: str, help: str) -> click.Option:
     return option("--" + field.replace("_", "-"), help, type=click.Choice(CHOICES[field]))
 
 
+def split_list(text: str) -> list[str]:
+    """The items between commas. A backslash keeps a comma that belongs to an item."""
+    return [item.replace("\\,", ",") for item in re.split(r"(?<!\\),", text) if item]
+
+
 def _read_options(**given: Any) -> ReadOptions:
     for field in ("categorical", "ignore"):
-        # A backslash keeps a comma that belongs to a name.
-        names = (name for text in given[field] for name in re.split(r"(?<!\\),", text))
-        given[field] = tuple(name.replace("\\,", ",") for name in names if name)
+        given[field] = tuple(name for text in given[field] for name in split_list(text))
     return ReadOptions(**given)
 
 
@@ -67,9 +73,7 @@ read_options = bundle(
     "reading",
     _read_options,
     option("--target", "The label column, by name or 1-based position. [default: the last]", metavar="COL"),
-    option(
-        "--labels", "Take the labels from a second file.", type=click.Path(readable=False), metavar="FILE"
-    ),
+    option("--labels", "Take the labels from a second file.", type=FILE, metavar="FILE"),
     option("--id", "A column that names the rows, and is no feature.", metavar="COL"),
     option("--groups", "A column that groups the rows, and is no feature.", metavar="COL"),
     option("--ignore", "Columns to leave out.", metavar="COL,...", multiple=True),
@@ -92,7 +96,12 @@ read_options = bundle(
 hardware_options = bundle(
     "hardware",
     _hardware,
-    option("--device", "auto, cuda, cuda:N, cpu or numpy. It never changes the result.", default="auto"),
+    option(
+        "--device",
+        "auto, cuda, cuda:N, cpu or numpy. It never changes the result.",
+        default="auto",
+        metavar="NAME",
+    ),
     option("--n-jobs", "Host threads. [default: all cores]", type=int, metavar="N"),
     option("--memory-limit", "What the device may take above the input, such as 2GB.", metavar="SIZE"),
 )
@@ -108,12 +117,36 @@ def plot_option(help: str) -> Decorator:
     """`--plot FILE`, whose extension is checked before any work is done."""
     return click.option(
         "--plot",
-        type=click.Path(readable=False),
+        type=FILE,
         metavar="FILE",
         callback=_picture,
         help=f"{help} PNG, SVG or PDF.",
     )
 
 
-def output_option(help: str = "Write to this file, not to standard output.") -> Decorator:
-    return click.option("-o", "--output", type=click.Path(readable=False), metavar="FILE", help=help)
+def output_option(help: str = _OUTPUT) -> Decorator:
+    return click.option("-o", "--output", type=FILE, metavar="FILE", help=help)
+
+
+def seed_option(help: str) -> Decorator:
+    """`--seed`, which is None unless it is given."""
+    return click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help=f"{help} [default: 0]")
+
+
+def format_of(path: str | None, formats: Sequence[str]) -> str:
+    """The format that an output's extension names, or else the first."""
+    extension = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
+    return extension if extension in formats else formats[0]
+
+
+def _listing(top: int | None, format: str | None, output: str | None) -> dict[str, Any]:
+    return {"top": top, "format": format or format_of(output, TABLE_FORMATS), "output": output}
+
+
+table_options = bundle(
+    "listing",
+    _listing,
+    option("--top", "List only the K best.", type=click.IntRange(1), metavar="K"),
+    option("--format", "[default: by -o's extension, or table]", type=click.Choice(TABLE_FORMATS)),
+    option("-o --output", _OUTPUT, type=FILE, metavar="FILE"),
+)

@@ -4,25 +4,23 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import click
-
 from gpuami.exports.wording import printable
 
 
 def note(text: str) -> None:
     """Control characters, which a file's names could hold, are spelled out."""
     for line in text.splitlines():
-        click.echo(printable(line), err=True)
+        print(printable(line), file=sys.stderr)
 
 
 @contextmanager
-def progress(text: str) -> Iterator[Callable[[str, float | None], None]]:
+def progress(text: str, hidden: bool = False) -> Iterator[Callable[[str, float | None], None]]:
     """A bar that is erased at the end, if standard error is a terminal.
 
     It gives a function that takes the next text, and the share that is done or None if that is unknown.
     Write nothing to standard output inside the block, or a terminal would mix the two.
     """
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda text, share: None
         return
     from rich import progress as bars

@@ -1,5 +1,6 @@
 """Where results go, and where they must not."""
 
+import gzip
 import io
 import os
 import stat
@@ -14,15 +15,25 @@ from gpuami.files.atomic import atomic_write
 
 @contextmanager
 def open_output(path: str | None) -> Iterator[IO[str]]:
-    """UTF-8 text to a file that appears whole or not at all. None and "-" are standard output."""
-    if path is not None and path != "-":
+    """UTF-8 text to a file that appears whole or not at all. None and "-" are standard output.
+
+    A name that ends in .gz is compressed.
+    """
+    if path is None or path == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        yield sys.stdout
+        sys.stdout.flush()
+    elif path.lower().endswith(".gz"):
+        with (
+            atomic_write(path, "wb") as file,
+            gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
+            io.TextIOWrapper(packed, "utf-8", newline="") as text,
+        ):
+            yield text
+    else:
         with atomic_write(path) as file:
             yield file
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    yield sys.stdout
-    sys.stdout.flush()
 
 
 def write_text(text: str, path: str | None = None) -> None:

@@ -1,0 +1,63 @@
+"""Running many jobs, so that one's failure stops only those that need its output."""
+
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuami.jobs.failures import describe
+from gpuami.jobs.job import Job, Listener
+from gpuami.jobs.journal import Journal
+
+
+@dataclass(frozen=True)
+class Step:
+    """A job in a batch. It can be pickled, and its paths are absolute.
+
+    Attributes:
+        number: Its 1-based place.
+        title: What its record begins with: the command, the files, and the values from a grid.
+        needs: The numbers of the earlier steps whose outputs it reads.
+    """
+
+    number: int
+    job: Job
+    title: dict[str, Any]
+    needs: tuple[int, ...] = ()
+
+    def record(self, status: str, **outcome: Any) -> dict[str, Any]:
+        return {"job": self.number, "status": status, **self.title, **outcome}
+
+
+def run_step(step: Step) -> dict[str, Any]:
+    """Runs the job, and gives its record as JSON values, whether it succeeds or not."""
+    start, notes = time.perf_counter(), list[str]()
+    outcome: dict[str, Any]
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            for path in step.job.outputs:
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+            result = step.job.run(Listener(lambda text: notes.extend(text.splitlines())))
+            status, outcome = "done", {"result": result.facts}
+        except Exception as error:
+            status, outcome = "failed", {"error": describe(error)}
+    notes += [f"Warning: {warning.message}" for warning in caught]
+    return step.record(status, **outcome, seconds=round(time.perf_counter() - start, 3), notes=notes)
+
+
+def run_batch(steps: Iterable[Step], journal: Journal, force: bool = False) -> Iterator[dict[str, Any]]:
+    """Each step's record in turn. Unless `force` is set, what the journal has as finished is skipped."""
+    failed: set[int] = set()
+    for step in steps:
+        key = journal.key(step.job)
+        if lacking := failed.intersection(step.needs):  # an older file of that name would mislead
+            record = step.record("failed", error=f"it needs the output of job {min(lacking)}, which failed")
+        elif not force and (earlier := journal.find(key, step.job)):
+            record = step.record("skipped", result=earlier.get("result"), notes=earlier.get("notes"))
+        elif (record := run_step(step))["status"] == "done":
+            journal.add(key, step.job, record)
+        if record["status"] == "failed":
+            failed.add(step.number)
+        yield record

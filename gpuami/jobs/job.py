@@ -1,0 +1,111 @@
+"""What all jobs share. A job is a picklable description, and costs nothing until it is run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuami.devices import Hardware
+from gpuami.files.options import ReadOptions
+from gpuami.jobs.outputs import check_outputs, write_text
+from gpuami.tree.model import Model
+
+if TYPE_CHECKING:
+    from gpuami.files.dataset import Dataset
+
+
+class Listener(NamedTuple):
+    """Is told of notes for the user, and of the stage with the share that is done (None if unknown)."""
+
+    note: Callable[[str], None] = lambda text: None
+    progress: Callable[[str, float | None], None] = lambda text, share: None
+
+
+class Result(NamedTuple):
+    """A job's main figures as JSON values, and the text that it leaves for standard output."""
+
+    facts: dict[str, Any]
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Work that reads files and writes files.
+
+    Attributes:
+        output: The file to write; None for standard output.
+        plot: A picture to write.
+        model: A model file to read.
+    """
+
+    output: str | None = None
+    plot: str | None = None
+    model: str | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [] if self.model is None else [self.model]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [path for path in (self.output, self.plot) if path is not None]
+
+    def run(self, listener: Listener | None = None) -> Result:
+        check_outputs(self.outputs, self.inputs)
+        return self._work(listener or Listener())
+
+    def _work(self, listener: Listener) -> Result:
+        raise NotImplementedError
+
+    def _deliver(self, facts: dict[str, Any], text: str) -> Result:
+        if self.output in (None, "-"):
+            return Result(facts, text)
+        write_text(text, self.output)
+        return Result(facts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataJob(Job):
+    """A job on a data file. The readers are imported late, as they bring pandas."""
+
+    data: str
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    hardware: Hardware = field(default_factory=Hardware, repr=False)  # it is no part of what a job is
+
+    @property
+    def inputs(self) -> list[str]:
+        labels = [self.reading.labels] if self.reading.labels else []
+        return [*self._files_of(self.data), *labels, *super().inputs]
+
+    def _files_of(self, data: str) -> list[str]:
+        is_plink = Path(data).suffix.lower() == ".bed" or self.reading.input_format == "bed"
+        return [data, *(str(Path(data).with_suffix(suffix)) for suffix in (".bim", ".fam") if is_plink)]
+
+    def _read(self, listener: Listener, source: str | None = None, labelled: bool = True) -> "Dataset":
+        listener.progress("Reading", None)
+        from gpuami.files.reading import read_training
+
+        data = read_training(source or self.data, self.reading, labelled=labelled)
+        listener.note(data.summary)
+        if data.names is None:
+            listener.note("The columns have no names, so x0 is the first, x1 the second, and so on")
+        return data
+
+    def _chunks(self, listener: Listener, model: Model, labelled: bool = False) -> Iterator["Dataset"]:
+        listener.progress("Reading", None)
+        from gpuami.files.reading import read_for_model
+
+        classes, rows = model.classes if labelled else None, 0
+        for chunk in read_for_model(
+            self.data, model.schema, self.reading, target=model.target, classes=classes
+        ):
+            if chunk.summary:
+                listener.note(chunk.summary)
+            yield chunk
+            rows += chunk.X.shape[0]
+            listener.progress(f"Predicted {rows:,} rows", None)
+
+
+def column_names(data: "Dataset") -> list[str]:
+    """The names by which a tree would show the columns."""
+    return data.names or [f"x{column}" for column in range(data.X.shape[1])]
