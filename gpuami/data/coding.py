@@ -66,6 +66,7 @@ def encode(
         coded, unseen = code_blocks(Coded(device, matrix, bins, np.ones(d, bool), styles, []))
         if not unseen.any():
             return coded
+        del coded  # so that its blocks are freed before the next are made
     sample, columns = rule.sample(rows), np.arange(d, dtype=np.int32)
     find = sparse_edges if is_sparse(matrix) else dense_edges
     finder = device.host if is_sparse(matrix) else device
@@ -98,7 +99,9 @@ def as_codes(device: Device, matrix: Matrix, rule: BinRule, styles: NDArray[np.i
     """A matrix of small bytes in C order is its own codes."""
     if not matrix.flags.c_contiguous or styles.min() != styles.max() or not device.holds(matrix):
         return None
-    parts = pieces(len(matrix), max(len(matrix) // device.threads, (1 << 22) // matrix.shape[1]))
+    # CuPy's quick reductions stop at 2**31 elements.
+    part_cells = min(max(matrix.size // device.threads, 1 << 22), 2**31 - 1)
+    parts = pieces(len(matrix), part_cells // matrix.shape[1])
     width = max(device.map(lambda part: int(matrix[part].max()), parts)) + 1
     if width > min(rule.whole_numbers, WIDTH_CLASSES[0]):
         return None
@@ -130,6 +133,7 @@ def code_blocks(coded: Coded, fill: NDArray[np.int64] | None = None) -> tuple[Co
     unseen = np.zeros(len(coded.exact), bool)
     missing = coded.bins.size.copy() if fill is None else fill
     coded = replace(coded, bins=coded.bins._replace(missing=missing))
+    coded.device.budget.reserve("the bins", sum(part.nbytes for part in coded.bins))
     blocks = (sparse_blocks if is_sparse(coded.matrix) else dense_blocks)(coded, unseen, fill is not None)
     return replace(coded, blocks=[coded.device.keep(block) for block in blocks]), unseen & coded.exact
 

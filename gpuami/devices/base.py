@@ -42,12 +42,15 @@ class Device(ABC):
         threads: The host threads that it may use.
         budget: The memory that it may use.
         host: A device for work on host arrays: itself, unless it is a GPU.
+        spare_cells: A pair is counted into a table, not sorted, if that takes at most so many cells
+            beyond two for each row.
     """
 
     name: str
     xp: ModuleType
     threads: int
     budget: Budget
+    spare_cells = 16
 
     @property
     def host(self) -> "Device":
@@ -167,7 +170,7 @@ class Device(ABC):
     @abstractmethod
     def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
         """Writes each pair's best split, if it has one, to `out`: shape (nodes, d, N_FIELDS), or
-        (nodes, d, 1) for scores alone."""
+        (nodes, d, 1) for scores alone. `out` is in C order, and starts with the same record for all."""
 
     @abstractmethod
     def scan_runs(self, runs: Runs, level: Level) -> Records:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
-from gpuami.devices.level import Level, offsets, ranges
+from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
 from gpuami.rules.layout import MISSING, Array, Runs
 
@@ -36,7 +36,7 @@ def plan_fills(device: Device, block: Block, level: Level, limit: int) -> Iterat
                 yield partial(fill_sparse, device, block, level.select(nodes), nodes)
         return
     cells = block.width * level.n_classes
-    tabled = (cells <= 2 * level.sizes + 16) & (block.width <= WIDEST_TABLE)
+    tabled = (cells <= 2 * level.sizes + device.spare_cells) & (block.width <= WIDEST_TABLE)
     n_columns = block.codes.shape[1]
     for fill, chosen, costs in (fill_tables, tabled, cells), (fill_sorted, ~tabled, level.sizes):
         members = np.flatnonzero(chosen)
@@ -48,27 +48,26 @@ def plan_fills(device: Device, block: Block, level: Level, limit: int) -> Iterat
                 yield partial(fill, device, block, part, nodes, rows, positions)
 
 
-def pair_columns(block: DenseBlock, nodes: NDArray[Any], positions: slice) -> NDArray[np.int32]:
-    """The column of each (node, position)."""
-    if block.sampled:
-        return block.columns[nodes, positions].ravel()
-    return np.tile(block.columns[positions], len(nodes))
+def pairs_of(device: Device, block: DenseBlock, nodes: NDArray[Any], positions: slice) -> tuple[Array, Array]:
+    """On the device, the nodes, and the column of each (node, position)."""
+    columns = block.columns[nodes, positions].ravel() if block.sampled else block.columns[positions]
+    node, column = device.send(nodes, columns)
+    return node, column if block.sampled else device.xp.tile(column, len(nodes))
 
 
 def fill_tables(
     device: Device, block: DenseBlock, part: Level, nodes: NDArray[Any], rows: Array, positions: slice
 ) -> Runs:
-    cells = block.width * part.n_classes
-    value, label = np.divmod(ranges(np.zeros_like(cells), cells), part.n_classes.repeat(cells))
-    value[value == block.missing] = MISSING
-    node, first, value, label, column, charge = device.send(
-        nodes,
-        offsets(cells),
-        value.astype(np.int32),
-        label.astype(np.int32),
-        pair_columns(block, nodes, positions),
-        np.full(len(nodes), -1),
+    xp, n_cells = device.xp, block.width * len(part.totals)
+    node, column = pairs_of(device, block, nodes, positions)
+    first, cells, charge = device.send(
+        block.width * part.first_class, block.width * part.n_classes, np.full(len(nodes), -1)
     )
+    cell = (xp.arange(n_cells) - device.repeat(first[:-1], cells, n_cells)).astype(np.int32)
+    n_classes = device.repeat((cells // block.width).astype(np.int32), cells, n_cells)
+    value, label = cell // n_classes, cell % n_classes
+    if block.missing >= 0:
+        value = xp.where(value == block.missing, MISSING, value)
     count = device.count_tables(block, part, rows, positions)
     return Runs(
         node, first, value, label, count, column, charge, positions.stop - positions.start, block.style
@@ -122,8 +121,9 @@ def fill_sorted(
     value = (keys & (1 << cell_bits) - 1) >> label_bits
     if block.missing >= 0:
         value = xp.where(value == block.missing, MISSING, value)
-    node, column = device.send(nodes.repeat(lanes), pair_columns(block, nodes, positions))
-    return listed_runs(xp, first, (node, column), (value, keys & (1 << label_bits) - 1, count), block.style)
+    node, column = pairs_of(device, block, nodes, positions)
+    label = keys & (1 << label_bits) - 1
+    return listed_runs(xp, first, (node.repeat(lanes), column), (value, label, count), block.style)
 
 
 def fill_sparse(device: Device, block: SparseBlock, part: Level, nodes: NDArray[Any]) -> Runs:

@@ -41,7 +41,7 @@ class Columns:
             size = block.codes.nbytes * wanted.mean() if isinstance(block, DenseBlock) else block.slots.nbytes
             if not wanted.all() and copied + size <= room:
                 (reached,) = device.reach([block])
-                block, copied = device.keep(narrow(device, reached, wanted)), copied + int(size)
+                block, copied = narrow(device, reached, wanted), copied + int(size)
             blocks.append(block)
         budget.reserve("a copy of some columns", copied)
         return cls(device, blocks, len(chosen))

@@ -55,16 +55,18 @@ def first_level(
 ) -> Level:
     """A level from each element of `rows`' class and node. Nodes are numbered from 0 with no gaps."""
     if nodes is None:
-        segments, segment = factorize_sorted(classes)
+        payload, slot = device.send(rows, classes)
+        counts = device.fetch(device.xp.bincount(slot))
+        segments = np.flatnonzero(counts).astype(np.int32)
         first_class = np.array([0, len(segments)])
     else:
         n_classes = int(classes.max()) + 1
         keys, segment = factorize_sorted(nodes.astype(np.int64) * n_classes + classes)
         node, segments = np.divmod(keys, n_classes)
         first_class = np.searchsorted(node, np.arange(node[-1] + 2))
-    totals = np.bincount(segment)
-    ordered = device.regroup(*device.send(rows, segment), totals, np.ones(len(totals), bool))  # type: ignore[call-arg]
-    return Level(device, search, ordered, segments, totals, first_class)
+        (payload, slot), counts = device.send(rows, segment), np.bincount(segment)
+    ordered = device.regroup(payload, slot, counts, counts > 0)
+    return Level(device, search, ordered, segments, counts[counts > 0], first_class)
 
 
 def filled_cells(coded: Coded, level: Level) -> Iterator[tuple[NDArray[Any], ...]]:

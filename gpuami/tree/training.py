@@ -120,4 +120,5 @@ def fill_missing(coded: Coded, root: Level) -> Coded:
     modes[commonest >> 32] = commonest & MISSING
     if all(isinstance(block, DenseBlock) and block.missing < 0 for block in coded.blocks):
         return replace(coded, bins=coded.bins._replace(missing=modes))
+    coded.blocks.clear()  # the budget has room for one set
     return code_blocks(coded, modes)[0]
