@@ -1,6 +1,7 @@
 """The stand-in's `cupy.ndarray`: a NumPy array that the host cannot touch by accident."""
 
 import functools
+import types
 
 import numpy as np
 
@@ -114,6 +115,10 @@ class ndarray:
         return Device(self._allocation.device_id)
 
     @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._host.ctypes.data)
+
+    @property
     def __cuda_array_interface__(self):
         # With no address, so that nothing can take host memory for the device's.
         return {"shape": self.shape, "typestr": self.dtype.str, "version": 3}
@@ -143,7 +148,7 @@ class ndarray:
         self._check_twin(arr)
         if not self.flags.forc:
             raise RuntimeError("Cannot set to non-contiguous array")
-        counters.add(bytes_to_device=self.nbytes)
+        counters.add(uploads=1, bytes_to_device=self.nbytes)
         self._host[...] = arr
 
     def _check_twin(self, host):
@@ -224,6 +229,8 @@ class ndarray:
         return ALLOWED["clip"](self, min, max, out=out)
 
     def sort(self, axis=-1, kind=None):
+        if not self.flags.c_contiguous:
+            raise NotImplementedError("Sorting non-contiguous array is not supported.")
         self[...] = ALLOWED["sort"](self, axis, kind)
 
     def fill(self, value):

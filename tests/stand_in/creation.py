@@ -1,5 +1,7 @@
 """Making device arrays, and moving arrays between host and device."""
 
+import operator
+
 import numpy as np
 
 from .array import ALLOWED, allocate, computed, ndarray, on_device, spoil
@@ -22,7 +24,7 @@ def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
     if not host.flags.forc:
         host = np.ascontiguousarray(host)
     result = allocate(host.astype(host.dtype.newbyteorder("="), copy=False))
-    counters.add(bytes_to_device=result.nbytes, waits=int(blocking))
+    counters.add(uploads=1, bytes_to_device=result.nbytes, waits=int(blocking))
     return result
 
 
@@ -103,3 +105,11 @@ def empty_pinned(shape, dtype=float, order="C"):
     host = np.empty(shape, dtype, order)
     spoil(host)
     return host
+
+
+def PinnedMemory(size):
+    return empty_pinned(operator.index(size), np.uint8)
+
+
+def PinnedMemoryPointer(mem, offset):
+    return memoryview(mem)[offset:]

@@ -51,6 +51,8 @@ def _describe(argument, mode):
     """The arguments that make its `cupyx.jit` type, and its bytes as the kernel reads them."""
     if isinstance(argument, ndarray):
         host = on_device(argument)
+        if not host.flags.aligned:
+            raise KernelFault(f"misaligned address: an array of {host.dtype}")
         low, high = np.lib.array_utils.byte_bounds(host)
         kind = (host.dtype, host.ndim, host.flags.c_contiguous, high - low <= 1 << 31)
         return kind, np.array([host.ctypes.data, *host.shape, *host.strides], np.int64)

@@ -23,6 +23,7 @@ class Counters:
     launches: int = 0  # of `cupyx.jit` kernels
     operations: int = 0  # array functions that do work on the device; views and `empty` do none
     waits: int = 0  # times the host had to wait for the device
+    uploads: int = 0  # copies from the host
     bytes_to_device: int = 0
     bytes_to_host: int = 0
     peak_bytes: int = 0
@@ -40,7 +41,8 @@ class Counters:
     def reset(self) -> None:
         """Start counting afresh. Arrays that are still alive stay counted, in the peak too."""
         with lock:
-            self.launches = self.operations = self.waits = self.bytes_to_device = self.bytes_to_host = 0
+            self.launches = self.operations = self.waits = self.uploads = 0
+            self.bytes_to_device = self.bytes_to_host = 0
             self.peak_bytes = self.live_bytes
 
 

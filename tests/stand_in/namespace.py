@@ -37,6 +37,8 @@ def replace_cupy():
         compiler=cupy.cuda.compiler,
         Device=runtime.Device,
         Event=runtime.Event,
+        PinnedMemory=creation.PinnedMemory,
+        PinnedMemoryPointer=creation.PinnedMemoryPointer,
         Stream=runtime.Stream,
         get_current_stream=runtime.get_current_stream,
         get_device_id=runtime.get_device_id,

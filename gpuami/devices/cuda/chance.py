@@ -1,0 +1,37 @@
+"""The tables that scores are looked up in: x ln x, and `Nodes.chance`."""
+
+from gpuami.devices.cuda.binding import Kernel
+from gpuami.devices.cuda.grids import item, owner
+from gpuami.devices.level import Level
+from gpuami.rules.expectation import x_log_x
+from gpuami.rules.layout import MIN, Array, Nodes, Search
+from gpuami.rules.walk import child_chance
+
+CHEAP_LEVEL = 1 << 25  # rows times classes
+ENTRIES_PER_PAIR = 256  # about the most that scanning one table asks for
+
+
+@Kernel
+def fill_logs(unit: float, out: Array) -> None:
+    x = item()
+    if x < len(out):
+        out[x] = x_log_x(x, unit)
+
+
+@Kernel
+def fill_chance(search: Search, nodes: Nodes) -> None:
+    entry = item()
+    if entry < len(nodes.chance):
+        node = owner(nodes.first_row, entry)
+        child_chance(search, nodes, node, entry - nodes.first_row[node] + 1)
+
+
+def worth_filling(level: Level) -> bool:
+    """Whether to fill all of `Nodes.chance` before scanning, rather than entry by entry on demand.
+
+    An entry that a scan computes holds up its whole warp, and a full grid computes thousands in that
+    time. So only a very large level with few columns is left to the scan.
+    """
+    asked = ENTRIES_PER_PAIR * len(level.search.priority) * len(level)
+    cheap = level.sizes @ level.n_classes <= CHEAP_LEVEL
+    return level.search.divisor >= MIN and bool(cheap or asked >= level.first_row[-1])

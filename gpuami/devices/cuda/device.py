@@ -1,0 +1,222 @@
+"""The device that runs on an NVIDIA GPU. Rows and codes stay there; the host sees only nodes."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
+from typing import Any
+from weakref import WeakSet
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuami.devices import DeviceError, cpu, open_cpu, open_numpy
+from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.blocks import Block, DenseBlock, code_type
+from gpuami.devices.cuda import chance, coding, counting, ranges, routing, scanning, store, transfers
+from gpuami.devices.cuda.chopping import best_of_pieces, chop
+from gpuami.devices.cuda.coding import dense
+from gpuami.devices.cuda.grids import THREADS, over_items, over_tiles
+from gpuami.devices.fills import plan_fills
+from gpuami.devices.level import Level, offsets
+from gpuami.devices.memory import NotEnoughMemoryError, pieces
+from gpuami.devices.numpy.device import as_slice
+from gpuami.devices.records import Records, no_splits
+from gpuami.rules.layout import Array, Bins, Branches, Runs
+
+RAW = "the raw table"
+LARGEST_RAW_PIECE = 256 << 20
+MOST_SLOTS = 2**31 - 1
+
+
+class CudaDevice(Device):
+    """All work is queued on the current stream of GPU `index`, or of the current GPU if that is None."""
+
+    name = "cuda"
+    xp = cupy
+    threads = 1  # that queue work; `host_threads` copy and gather
+    spare_cells = 448  # sorting takes dozens of launches, so 510 cells are tabled from 31 rows up
+
+    def __init__(self, threads: int, memory_limit: int | None = None, index: int | None = None) -> None:
+        self.host_threads = threads
+        self.index = cupy.cuda.Device(index).id
+        with self.active():
+            self.budget = store.device_budget(memory_limit)
+        self.store = store.Store(self.budget, threads)
+        self.filled: WeakSet[Level] = WeakSet()
+
+    @cached_property
+    def host(self) -> Device:
+        if "gpuami.devices.cpu.device" in sys.modules or cpu.is_cached():
+            with suppress(DeviceError):
+                return open_cpu(self.host_threads, None)
+        return open_numpy(self.host_threads, None)
+
+    def active(self) -> AbstractContextManager[Any]:
+        return cupy.cuda.Device(self.index)
+
+    # Moving data
+
+    def send(self, *arrays: NDArray[Any]) -> Sequence[Array]:
+        return transfers.send(arrays, self.host_threads)
+
+    def fetch(self, array: Array) -> NDArray[Any]:
+        return array.get()
+
+    def hold(self, matrix: Matrix) -> Matrix:
+        """A sparse matrix stays on the host, and so does one that would crowd out its own codes."""
+        if is_sparse(matrix) or (self.holds(matrix) and matrix.device.id == self.index):
+            return matrix
+        self.budget.reserved.pop(RAW, None)
+        if matrix.nbytes + matrix.size > self.budget.free // 2:
+            return matrix.get(order="A") if self.holds(matrix) else matrix
+        self.budget.reserve(RAW, matrix.nbytes)
+        if self.holds(matrix):
+            with matrix.device:  # it may still be being written there
+                cupy.cuda.get_current_stream().synchronize()
+            return cupy.asarray(matrix)
+        return self.send(matrix)[0]
+
+    def holds(self, matrix: Matrix) -> bool:
+        return isinstance(matrix, cupy.ndarray)
+
+    def make_room(self, n_bytes: int, column_bytes: int) -> int:
+        return self.store.make_room(n_bytes, column_bytes)
+
+    def keep(self, block: Block) -> Block:
+        return self.store.keep(block)
+
+    def reach(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        return store.reach(blocks)
+
+    # Coding
+
+    def log_table(self, size: int, unit: float) -> Array:
+        table = cupy.empty(size + 1, np.int64)
+        over_items(chance.fill_logs, len(table), unit, table)
+        return table
+
+    def sample(self, matrix: Matrix, rows: NDArray[np.int32], columns: NDArray[np.int32]) -> Array:
+        """Always as doubles, since CuPy's comparisons take float32 subnormals for 0."""
+        if not self.holds(matrix):
+            return self.send(self.host.sample(matrix, rows, columns).astype(np.float64))[0]
+        out = cupy.empty((len(columns), len(rows)))
+        over_tiles(coding.sample, out.shape[::-1], dense(matrix), *self.send(rows, columns), out, widest=16)
+        return out
+
+    def encode(
+        self, matrix: Matrix, columns: NDArray[np.int32], bins: Bins, dtype: Any
+    ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
+        codes = cupy.empty((len(matrix), len(columns)), dtype)
+        ids, in_order, flags = self.send(
+            columns, np.arange(len(columns), dtype=np.int32), np.zeros((2, len(columns)), bool)
+        )
+        if self.holds(matrix):
+            coding.encode(matrix, ids, ids, bins, codes, flags)
+        else:
+            piece_bytes, wanted = min(self.budget.free // 4, LARGEST_RAW_PIECE), as_slice(columns)
+            for rows in pieces(len(matrix), piece_bytes // (len(columns) * matrix.itemsize)):
+                coding.encode(self.send(matrix[rows, wanted])[0], in_order, ids, bins, codes[rows], flags)
+        inexact, absent = self.fetch(flags)
+        return codes, inexact, absent
+
+    def encode_values(self, values: Array, columns: Array, bins: Bins) -> Array:
+        codes = cupy.empty(len(values), np.int32)
+        over_items(coding.encode_values, len(codes), values, columns, bins, codes)
+        return codes
+
+    # Scanning
+
+    def count_tables(self, block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
+        return counting.count_tables(block, level, rows, positions).reshape(-1)
+
+    def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
+        if not isinstance(block, DenseBlock):
+            return super().gather(block, level, positions, width)
+        out = cupy.empty((len(level.rows), positions.shape[1]), code_type(width))
+        sent = self.send(level.first_row, positions)
+        over_tiles(routing.gather, out.shape, block.codes, level.rows, *sent, out)
+        return out
+
+    def fill_chance(self, level: Level) -> None:
+        if level not in self.filled and chance.worth_filling(level):
+            over_items(chance.fill_chance, len(level.nodes.chance), level.search, level.nodes)
+            self.filled.add(level)
+
+    def counted(self, blocks: Iterable[Block], level: Level) -> Iterator[Any]:
+        """Jobs that between them count every pair. A job's runs should be dropped before the next."""
+        self.fill_chance(level)
+        for block in self.reach(blocks):
+            yield from plan_fills(self, block, level, self.budget.cells())
+
+    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
+        winners, floors = self.send(no_splits(len(level)), np.full(len(level), scanning.LOWEST))
+        for fill in self.counted(blocks, level):
+            scanning.challenge(winners, floors, level, fill())
+        return self.fetch(winners)
+
+    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
+        blocks = list(blocks)
+        for nodes in pieces(len(level), self.budget.free // (4 * out[0].nbytes)):
+            part = level if len(out[nodes]) == len(level) else level.select(np.arange(len(level))[nodes])
+            records = cupy.empty(out[nodes].shape)
+            records[...] = self.send(out[nodes.start, 0])[0]
+            for fill in self.counted(blocks, part):
+                scanning.scan_into(records, part, fill())
+            records.get(out=out[nodes])
+
+    def scan_runs(self, runs: Runs, level: Level) -> Records:
+        self.fill_chance(level)
+        runs, group = chop(runs, level) or (runs, None)
+        (records,) = self.send(no_splits(len(runs.node)))
+        scanning.scan_into(records, level, runs)
+        return self.fetch(records) if group is None else best_of_pieces(self.fetch(records), group)
+
+    # Routing
+
+    def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
+        if not self.holds(matrix):
+            rows = self.fetch(level.rows)
+            twin = Level(self.host, level.search, rows, level.classes, level.totals, level.first_class)
+            return self.send(self.host.take(matrix, twin, columns))[0]
+        values, sent = cupy.empty(len(level.rows)), self.send(level.first_row, columns.astype(np.int32))
+        over_items(routing.take, len(values), dense(matrix), level.rows, *sent, values)
+        return values
+
+    def assign(
+        self, values: Array, level: Level, branches: Branches, first_slot: NDArray[np.int64], n_slots: int
+    ) -> tuple[Array, NDArray[np.int64]]:
+        if n_slots > MOST_SLOTS:
+            raise NotEnoughMemoryError(f"a level has {n_slots:,} (child, class) pairs, too many for a GPU")
+        node = level.segment_node
+        sent = self.send(level.first_entry, node, first_slot, level.n_classes[node], *branches)
+        slots, counts = cupy.empty(len(values), np.int32), cupy.zeros(n_slots, np.int32)
+        arguments = values, routing.Segments(*sent[:4]), Branches(*sent[4:]), slots, counts
+        routing.assign.launch(-(-len(values) // routing.STRETCH), (THREADS,), *arguments)
+        return slots, self.fetch(counts).astype(np.int64)
+
+    def regroup(
+        self, payload: Array, slot: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]
+    ) -> Array:
+        """The order within a slot is not fixed. No count or score depends on it."""
+        first = offsets(counts * kept)
+        out = cupy.empty(int(first[-1]), payload.dtype)
+        arguments = payload, slot, *self.send(kept, first.astype(np.int32)), out
+        routing.scatter.launch(-(-len(payload) // routing.STRETCH), (THREADS,), *arguments)
+        return out
+
+    def descend(self, matrix: Matrix, columns: NDArray[np.int32], branches: Branches) -> NDArray[np.int32]:
+        if not self.holds(matrix):
+            return self.host.descend(matrix, columns, branches)
+        ends, (tested, *tree) = cupy.empty(len(matrix), np.int32), self.send(columns, *branches)
+        over_items(routing.descend, len(ends), dense(matrix), tested, Branches(*tree), ends)
+        return self.fetch(ends)
+
+    # Array idioms
+
+    def repeat(self, values: Array, sizes: Array, total: int) -> Array:
+        return ranges.repeat(values, sizes, total)
+
+    def range_sums(self, values: Array, first: Array) -> Array:
+        return ranges.range_sums(values, first)

@@ -1,0 +1,38 @@
+"""Spreading values over ranges and summing ranges, with no wait for the device."""
+
+import cupy
+import numpy as np
+
+from gpuami.devices.cuda.binding import Kernel
+from gpuami.devices.cuda.grids import item, over_items
+from gpuami.rules.layout import Array
+from gpuami.rules.routing import first_at_least
+
+
+@Kernel
+def spread(values: Array, ends: Array, out: Array) -> None:
+    i = item()
+    if i < len(out):
+        out[i] = values[first_at_least(ends, 0, len(ends), i + 1)]
+
+
+def repeat(values: Array, sizes: Array, total: int) -> Array:
+    """CuPy 14.0's own `repeat` takes no array of sizes."""
+    out = cupy.empty(total, values.dtype)
+    if total:
+        over_items(spread, total, values, cupy.cumsum(sizes, dtype=np.int64), out)
+    return out
+
+
+@Kernel
+def subtract_ends(sums: Array, first: Array, out: Array) -> None:
+    i = item()
+    if i < len(out):
+        out[i] = sums[first[i + 1] - 1] - (sums[first[i] - 1] if i > 0 else 0)
+
+
+def range_sums(values: Array, first: Array) -> Array:
+    """Running sums may wrap around, which their differences undo."""
+    out = cupy.empty(len(first) - 1, np.int64)
+    over_items(subtract_ends, len(out), cupy.cumsum(values, dtype=np.int64), first, out)
+    return out

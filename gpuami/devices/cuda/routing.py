@@ -1,0 +1,123 @@
+"""Kernels that move rows: to their values, to their slots, into order, and down a tree.
+
+A level's rows fall into few slots, and atomics on one address run one at a time. So a block takes a
+*stretch* of rows and counts it in shared memory, in a window of slots from the stretch's lowest.
+Only slots beyond the window go straight to global memory.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from cupyx import jit
+
+from gpuami.devices.cuda.binding import Kernel
+from gpuami.devices.cuda.coding import Dense, read
+from gpuami.devices.cuda.grids import THREADS, item, owner, tile_place
+from gpuami.rules.lanes import Lane, int64
+from gpuami.rules.layout import LEAF, STOP, Array, Branches
+from gpuami.rules.routing import child_of
+
+STRETCH = 8 * THREADS
+WINDOW = 1024
+
+
+class Segments(NamedTuple):
+    """For each segment of a level: where it begins, its node, its first slot, and its node's classes."""
+
+    first_entry: Array
+    node: Array
+    first_slot: Array
+    n_classes: Array
+
+
+@Kernel
+def take(matrix: Dense, rows: Array, first_row: Array, columns: Array, out: Array) -> None:
+    i = item()
+    if i < len(rows):
+        out[i] = read(matrix, rows[i], columns[owner(first_row, i)])
+
+
+@Kernel
+def gather(codes: Array, rows: Array, first_row: Array, positions: Array, out: Array) -> None:
+    i, j = tile_place(out.shape[1] + 0)
+    if i < len(rows) and j < out.shape[1]:
+        position = positions[owner(first_row, i), j]
+        out[i, j] = np.uint32(codes[rows[i], position] if position < codes.shape[1] else 0)
+
+
+def open_stretch(window: Array, length: int) -> Lane:
+    """Clears the window, and returns where this block's stretch begins and ends."""
+    for at in range(jit.threadIdx.x, WINDOW, THREADS):
+        window[at] = 0
+    jit.syncthreads()
+    start = int64(jit.blockIdx.x) * STRETCH
+    return start, min(start + STRETCH, length)
+
+
+def count_slot(window: Array, lowest: int, counts: Array, slot: int) -> Lane:
+    """Adds one to a slot's count, in the window if it lies there, and returns the count before."""
+    if slot - lowest < WINDOW:
+        return jit.atomic_add(window, slot - lowest, 1)
+    return jit.atomic_add(counts, slot, 1)
+
+
+def flush(window: Array, lowest: int, counts: Array) -> None:
+    """Adds the window to `counts`, and leaves in it what they were before."""
+    jit.syncthreads()
+    for at in range(jit.threadIdx.x, WINDOW, THREADS):
+        if window[at] > 0:
+            window[at] = jit.atomic_add(counts, lowest + at, window[at])
+
+
+@Kernel
+def assign(values: Array, segments: Segments, branches: Branches, slots: Array, counts: Array) -> None:
+    window = jit.shared_memory(np.int32, WINDOW)
+    start, stop = open_stretch(window, len(values))
+    segment = owner(segments.first_entry, start)
+    lowest = segments.first_slot[segment]
+    for i in range(start + jit.threadIdx.x, stop, THREADS):
+        if i >= segments.first_entry[segment + 1]:
+            segment = owner(segments.first_entry, i)
+        child = child_of(branches, segments.node[segment], values[i])
+        slot = segments.first_slot[segment] + child * segments.n_classes[segment]
+        slots[i] = slot
+        count_slot(window, lowest, counts, slot)
+    flush(window, lowest, counts)
+
+
+@Kernel
+def scatter(payload: Array, slots: Array, kept: Array, cursors: Array, out: Array) -> None:
+    """A block counts its stretch, claims that much of each slot's place, and fills it in no fixed order."""
+    window = jit.shared_memory(np.int32, WINDOW)
+    least = jit.shared_memory(np.int32, 1)
+    if jit.threadIdx.x == 0:
+        least[0] = len(kept)
+    start, stop = open_stretch(window, len(payload))
+    lowest = len(kept)
+    for i in range(start + jit.threadIdx.x, stop, THREADS):
+        lowest = min(lowest, int64(slots[i]))
+    jit.atomic_min(least, 0, lowest)
+    jit.syncthreads()
+    lowest = int64(least[0])
+    for i in range(start + jit.threadIdx.x, stop, THREADS):
+        if kept[slots[i]] and slots[i] - lowest < WINDOW:
+            jit.atomic_add(window, slots[i] - lowest, 1)
+    flush(window, lowest, cursors)
+    jit.syncthreads()
+    for i in range(start + jit.threadIdx.x, stop, THREADS):
+        if kept[slots[i]]:
+            out[count_slot(window, lowest, cursors, slots[i])] = payload[i]
+
+
+@Kernel
+def descend(matrix: Dense, columns: Array, branches: Branches, out: Array) -> None:
+    row = item()
+    if row >= len(out):
+        return
+    node = 0
+    while columns[node] != LEAF:
+        child = child_of(branches, node, read(matrix, row, columns[node]))
+        if child == STOP:
+            break
+        node = child
+    out[row] = node

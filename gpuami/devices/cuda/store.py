@@ -1,0 +1,138 @@
+"""Where coded blocks are kept: on the device while there is room, and else in pinned host memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import cupy
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from gpuami.devices.blocks import Block, DenseBlock
+from gpuami.devices.cuda.transfers import send
+from gpuami.devices.memory import Budget, NotEnoughMemoryError, format_size
+from gpuami.rules.layout import Array
+
+BEST_BATCH = 1 << 27  # cells; a batch this large hides the cost of its launches
+USABLE_SHARE = 0.9  # the rest of the free memory is for compiled code and the pool's fragments
+LARGEST_STREAMED_BLOCK = 1 << 30
+BLOCKS_IN_FLIGHT = 3  # one arriving, one in use, and the one before, which the caller still holds
+RESIDENT, STREAMED = "the coded table", "streaming it"
+
+
+def device_budget(memory_limit: int | None) -> Budget:
+    """The current device's free memory, with what CuPy's pool holds unused, or a lower limit."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    if pool.get_limit():
+        free = min(free, pool.get_limit() - pool.used_bytes())
+    usable = int(free * USABLE_SHARE)
+    if memory_limit is not None and memory_limit <= usable:
+        return Budget(memory_limit, "memory_limit", BEST_BATCH)
+    return Budget(usable, "the GPU's free memory", BEST_BATCH)
+
+
+def arrays_of(block: Block) -> dict[str, Array]:
+    """The fields of a block that kernels read."""
+    sparse = "indptr", "slots", "slot_position", "first_slot", "zero_slot"
+    return {name: getattr(block, name) for name in (("codes",) if isinstance(block, DenseBlock) else sparse)}
+
+
+def moved(block: Block, move: Callable[[Array], Array]) -> Block:
+    return replace(block, **{name: move(array) for name, array in arrays_of(block).items()})
+
+
+def on_host(block: Block) -> bool:
+    return all(isinstance(array, np.ndarray) for array in arrays_of(block).values())
+
+
+def pin(array: Array) -> NDArray[Any]:
+    """A copy in pinned memory. CuPy's pool would round it up to a power of two, and never free it."""
+    memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(array.nbytes, 1)), 0)
+    pinned: NDArray[Any] = np.ndarray(array.shape, array.dtype, memory)
+    if isinstance(array, np.ndarray):
+        pinned[...] = array
+    else:
+        array.get(out=pinned)
+    return pinned
+
+
+class Store:
+    """Decides for each block of one coded table where it stays.
+
+    Attributes:
+        room: The most bytes of blocks that may stay on the device.
+        resident: The bytes that do.
+    """
+
+    def __init__(self, budget: Budget, threads: int) -> None:
+        self.budget, self.threads = budget, threads
+        self.room = self.resident = 0
+
+    def make_room(self, n_bytes: int, column_bytes: int) -> int:
+        budget = self.budget
+        for purpose in RESIDENT, STREAMED:
+            budget.reserved.pop(purpose, None)
+        self.room, self.resident = budget.free * 2 // 3, 0
+        if n_bytes <= self.room:
+            budget.reserve(RESIDENT, n_bytes)
+            return n_bytes
+        block_bytes = max(min(budget.free // (4 * BLOCKS_IN_FLIGHT), LARGEST_STREAMED_BLOCK), column_bytes)
+        budget.reserve(STREAMED, BLOCKS_IN_FLIGHT * block_bytes)
+        self.room = budget.free // 3
+        if (spilled := n_bytes - self.room) > (available := psutil.virtual_memory().available):
+            raise NotEnoughMemoryError(
+                f"this job needs at least {format_size(spilled)} of host memory for the codes that the GPU "
+                f"cannot hold, but the free memory is {format_size(available)}"
+            )
+        return block_bytes
+
+    def keep(self, block: Block) -> Block:
+        n_bytes = sum(array.nbytes for array in arrays_of(block).values())
+        if self.resident + n_bytes > self.room:
+            self.reserve_at_least(STREAMED, BLOCKS_IN_FLIGHT * n_bytes)
+            return moved(block, pin)
+        self.resident += n_bytes
+        self.reserve_at_least(RESIDENT, self.resident)
+        return moved(block, lambda array: send([array], self.threads)[0]) if on_host(block) else block
+
+    def reserve_at_least(self, purpose: str, n_bytes: int) -> None:
+        self.budget.reserve(purpose, max(self.budget.reserved.get(purpose, 0), n_bytes))
+
+
+def reach(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Each block on the device. The next one's copy runs on a second stream while this one is used.
+
+    Memory comes from the working stream's pool, where it may still be in use by kernels that are
+    queued there. So a copy waits for all that was queued before its memory was taken, and the
+    working stream waits for the copy before the block is used or its memory can go back.
+    """
+    working = cupy.cuda.get_current_stream()
+    copying: Any = None
+    arriving: list[tuple[Block, Any]] = []
+
+    def start_copy(host: NDArray[Any]) -> Array:
+        target = cupy.empty(host.shape, host.dtype)
+        copying.wait_event(working.record())
+        target.set(host, copying)
+        return target
+
+    def arrival() -> Block:
+        working.wait_event(arriving[0][1])
+        return arriving.pop(0)[0]
+
+    try:
+        for block in blocks:
+            if streamed := on_host(block):
+                copying = copying or cupy.cuda.Stream(non_blocking=True)
+                arriving.append((moved(block, start_copy), copying.record()))
+            if len(arriving) > streamed:
+                yield arrival()
+            if not streamed:
+                yield block
+        if arriving:
+            yield arrival()
+    finally:
+        if copying:
+            working.wait_event(copying.record())
