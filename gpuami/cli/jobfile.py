@@ -92,7 +92,7 @@ def make_job(kind: str, options: dict[str, Any]) -> Job:
             values[str(parameter.name)] = _as_typed(key, value, parameter.multiple)
     command = _command(kind)
     try:
-        with command.make_context(kind, [], default_map=values) as context:
+        with command.make_context(kind, [], default_map=values, help_option_names=[]) as context:
             return command.describe(context)
     except click.MissingParameter as error:
         raise ValueError(f"{kind} needs {error.param and error.param.name}") from None

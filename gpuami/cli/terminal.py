@@ -9,7 +9,7 @@ from gpuami.exports.wording import printable
 
 def note(text: str) -> None:
     """Control characters, which a file's names could hold, are spelled out."""
-    for line in text.splitlines():
+    for line in filter(None, text.split("\n")):
         print(printable(line), file=sys.stderr)
 
 

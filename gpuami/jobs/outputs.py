@@ -56,7 +56,11 @@ def identity(path: str, stream: IO[str] | None = None) -> Hashable | None:
 
 def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """Refuses, before any work, an output that is an input or another output, or that has no folder."""
-    taken = {identity(p, sys.stdin): "the input " + p for p in inputs if p == "-" or (p and Path(p).exists())}
+    taken = {
+        identity(p, sys.stdin): "the input" + f" {p}" * (p != "-")
+        for p in inputs
+        if p == "-" or (p and Path(p).exists())
+    }
     for path in (path for path in outputs if path is not None):
         name = "standard output" if path == "-" else path
         if (key := identity(path, sys.stdout)) is not None and key in taken:

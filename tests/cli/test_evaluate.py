@@ -1,0 +1,92 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+import gpuami
+
+
+def assert_report(report, y, shares):
+    predicted = np.array(["no", "yes"])[shares.argmax(axis=1)]
+    assert report["rows"] == len(y)
+    assert report["confusion"] == metrics.confusion_matrix(y, predicted).tolist()
+    assert report["accuracy"] == pytest.approx(metrics.accuracy_score(y, predicted))
+    assert report["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, shares[:, 1]))
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(y, shares))
+
+
+def test_a_saved_model(run, loans):
+    run("train loans.csv -o m")
+    shares = gpuami.load("m").predict_proba(loans)
+    report = json.loads(run("evaluate loans.csv --model m --json --positive no").stdout)
+    assert_report(report, loans.repaid, shares)
+    precision = metrics.average_precision_score(loans.repaid == "no", shares[:, 0])
+    assert report["average_precision"] == pytest.approx(precision)
+    lines = [line.split() for line in run("evaluate loans.csv --model m --plot c.svg").stdout.splitlines()]
+    assert ["Accuracy", f"{report['accuracy']:.4f}"] in lines
+    assert lines[-1] == ["yes", *map(str, report["confusion"][1])]
+    assert f">{report['confusion'][1][1]}<" in Path("c.svg").read_text()
+
+
+def test_cross_validation_is_scikit_learns(run, loans):
+    loans.loc[0, "home"] = "boat"  # one fold never sees it
+    loans.to_csv("loans.csv", index=False)
+    run("evaluate loans.csv --cv 3 --seed 7 --max-depth 3 --class-weight yes=2 -o report.json")
+    tree = gpuami.AMITreeClassifier(max_depth=3, class_weight={1: 2})
+    folds = StratifiedKFold(3, shuffle=True, random_state=7)
+    shares = cross_val_predict(tree, loans.iloc[:, :3], loans.repaid, cv=folds, method="predict_proba")
+    assert_report(json.loads(Path("report.json").read_text()), loans.repaid, shares)
+
+
+def test_groups_stop_repeated_rows_from_leaking(run):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"who": range(60), "x": rng.random(60), "y": rng.choice(["a", "b"], 60)})
+    pd.concat([frame] * 6).to_csv("twins.csv", index=False)
+    line = "evaluate twins.csv --algorithm cart --cv 3 --json"
+    assert json.loads(run(f"{line} --ignore who").stdout)["accuracy"] > 0.95
+    assert json.loads(run(f"{line} --groups who").stdout)["accuracy"] < 0.7
+
+
+def test_a_class_that_a_fold_never_trains_on(run):
+    Path("rare.csv").write_text("x,y\n" + "1,b\n2,c\n" * 20 + "1,a\n")
+    result = run("evaluate rare.csv --json")
+    assert json.loads(result.stdout)["confusion"] == [[0, 1, 0], [0, 20, 0], [0, 0, 20]]
+    assert "every fold: 'a'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("classes", "texts"),
+    [
+        ([-7, 40], ["-7", "40"]),
+        ([-1, 1], ["-1.0", "+1"]),
+        ([False, True], ["FALSE", "true"]),
+        ([0.0, 1.0], "01"),
+    ],
+)
+def test_labels_from_python_match_text(run, classes, texts):
+    gpuami.CARTClassifier().fit(pd.DataFrame({"x": [1, 2]}), classes).save("m")
+    table = f"x,y\n1,{texts[0]}\n2,{texts[1]}\n2,{texts[0]}\n2,{texts[1]}\n"
+    report = json.loads(run("evaluate - --model m --json", input=table).stdout)
+    assert (report["accuracy"], report["confusion"]) == (0.75, [[1, 1], [0, 2]])
+
+
+def test_labels_that_the_model_lacks(run, refusal, loans):
+    run("train loans.csv -o m")
+    loans.assign(repaid=loans.repaid + ".").to_csv("dotted.csv", index=False)
+    assert "('no.', 'yes.') match none of the model's ('no', 'yes')" in refusal(
+        "evaluate dotted.csv --model m"
+    )
+    table = "income,home,noise,repaid\n80,own,1,yes\n80,own,1,maybe\n80,own,1,\n"
+    result = run("evaluate - --model m --json", input=table)
+    report = json.loads(result.stdout)
+    assert [report[key] for key in ("rows", "accuracy", "unknown_label_rows", "unlabelled_rows")] == [
+        2,
+        0.5,
+        1,
+        1,
+    ]
+    assert report["labels"] == ["no", "yes", "maybe"] and "'maybe'" in result.stderr

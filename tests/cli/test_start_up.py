@@ -1,0 +1,47 @@
+import os
+import pty
+from contextlib import suppress
+
+import pytest
+
+from gpuami.cli.group import COMMANDS
+
+HEAVY = {"sklearn", "scipy", "matplotlib", "numba", "rich", "cupy", "sqlglot"}
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", {"pandas", "numpy"}),
+        ("train --help", {"pandas"}),
+        ("show m", {"pandas"}),
+        ("train loans.csv -o other", set()),
+        ("rank loans.csv", set()),
+        ("predict m loans.csv --proba", set()),
+    ],
+)
+def test_slow_imports_are_avoided(run, start, line, unwanted):
+    run("train loans.csv -o m")
+    process = start(line, python=["-X", "importtime"])
+    imported = {entry.rpartition("|")[2].strip() for entry in process.communicate()[1].splitlines()}
+    assert process.returncode == 0 and "click" in imported
+    assert not imported & (HEAVY | unwanted)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_listed_command_loads(run, name):
+    assert run(f"{name} -h").stdout.startswith(f"Usage: gpuami {name} ")
+
+
+def test_progress_is_drawn_only_on_a_terminal(run, start):
+    plain = run("train loans.csv")
+    assert "Growing" not in plain.stderr and "\x1b" not in plain.stderr
+    screen, terminal = pty.openpty()
+    process = start("train loans.csv", stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    drawn = b""
+    with suppress(OSError), os.fdopen(screen, "rb", 0) as file:  # Linux ends a terminal with an error
+        while more := file.read(4096):
+            drawn += more
+    assert b"Growing" in drawn and b"Read 300 rows" in drawn
+    assert process.communicate()[0] == plain.stdout

@@ -1,0 +1,89 @@
+from inspect import signature
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpuami
+from gpuami.cli.learning import LEARNER_OPTIONS, SETTINGS
+from gpuami.tree.recipes import RECIPES
+
+ESTIMATORS = {
+    "ami": gpuami.AMITreeClassifier,
+    "aid3": gpuami.AID3Classifier,
+    "c45": gpuami.C45Classifier,
+    "cart": gpuami.CARTClassifier,
+    "forest": gpuami.AMIForestClassifier,
+}
+
+
+@pytest.mark.parametrize(
+    ("options", "algorithm", "settings"),
+    [
+        ("", "ami", {}),
+        (
+            "--no-prune --min-leaf 9 --max-bins 8",
+            "ami",
+            {"prune": False, "min_samples_leaf": 9, "max_bins": 8},
+        ),
+        ("--normaliser min --max-depth 1", "ami", {"average_method": "min", "max_depth": 1}),
+        ("--criterion gini --class-weight no=20", "ami", {"criterion": "gini", "class_weight": {"no": 20}}),
+        ("--algorithm aid3", "aid3", {}),
+        ("--algorithm id3", "aid3", {"criterion": "gain"}),
+        ("--algorithm c45 --class-weight balanced", "c45", {"class_weight": "balanced"}),
+        ("--algorithm cart", "cart", {}),
+        (
+            "--algorithm forest --trees 4 --seed 3 --max-features 0.5",
+            "forest",
+            {"n_estimators": 4, "random_state": 3, "max_features": 0.5},
+        ),
+    ],
+)
+def test_the_model_is_the_estimators(run, loans, options, algorithm, settings):
+    result = run(f"train loans.csv -o m {options}")
+    X = loans.drop(columns="repaid")
+    expected = ESTIMATORS[algorithm](**settings).fit(X, loans.repaid)
+    np.testing.assert_array_equal(gpuami.load("m").predict_proba(X), expected.predict_proba(X))
+    assert result.stdout == run("show m").stdout
+    assert result.stderr.startswith("Read 300 rows x 3 columns")
+
+
+def test_each_algorithm_has_the_options_of_its_estimator():
+    assert SETTINGS.keys() == RECIPES.keys()
+    for algorithm, estimator in ESTIMATORS.items():
+        shared = signature(estimator).parameters.keys() & {option.name for option in LEARNER_OPTIONS}
+        assert SETTINGS[algorithm] | {"max_depth", "max_bins"} == shared
+
+
+def test_columns_take_the_roles_that_options_give(run):
+    table = 'y,"a,b",code,row\n' + "".join(
+        f"{'pq'[i % 3 == 1]},{i % 3 == 1},{i % 3},{i}\n" for i in range(60)
+    )
+    tree = run(r"train - --target Y --ignore 'a\,b,4' --categorical code", input=table).stdout
+    assert "code = 1 -> q" in tree and tree.count("->") == 2
+
+
+def test_class_weights_name_labels_that_are_numbers(run):
+    np.save("data.npy", np.array([[0, 1]] * 9 + [[0, 2]]))
+    assert "-> 1 " in run("train data.npy").stdout
+    assert "-> 2 " in run("train data.npy --class-weight 2=100").stdout
+
+
+def test_every_device_predicts_the_same(run, device):
+    run("train loans.csv -o a --device numpy")
+    run(f"train loans.csv -o b --device {device} --n-jobs 1 --memory-limit 1GB")
+    assert (
+        run("predict a loans.csv --proba").stdout
+        == run(f"predict b loans.csv --proba --device {device}").stdout
+    )
+
+
+def test_show_gives_each_export(run):
+    run("train loans.csv -o m")
+    model = gpuami.load("m")
+    assert run("show m --format rules").stdout.strip() == model.to_rules().strip()
+    assert run("show m --format dot").stdout.strip() == model.to_dot().strip()
+    assert run("show m --format sql --table loans").stdout.strip() == model.to_sql(table="loans").strip()
+    assert run("show m --format sql --keep home").stdout.startswith('SELECT t."home", ')
+    assert run("show m -o m.svg").stdout == ""
+    assert Path("m.svg").read_text().startswith("<svg")
