@@ -14,7 +14,7 @@ from gpuami.scoring.shuffles import TIE, Shuffles
 
 # Each round doubles the shuffles so far. A column stops once it has lost to as many as the round
 # allows. The last rounds allow fewer, which reaches small p-values with fewer shuffles.
-ROUNDS = [(2**power - 1, {18: 10, 19: 5}.get(power, 20 if power < 18 else 3)) for power in range(6, 27)]
+ROUNDS = [(2**power - 1, min(max(round(20 * 2 ** (7 - power / 2)), 3), 20)) for power in range(6, 27)]
 CERTAIN = 1e-9  # a column whose p-value is bounded by this is not shuffled
 CHEAP_ROUND = 5e6  # in the units of `Shuffles.plan`; such a round is run for finer p-values alone
 PASSES = 30  # over the table, that a test is worth

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.fills import listed_runs
 from gpuami.devices.level import Level
-from gpuami.devices.memory import pieces
+from gpuami.devices.memory import BYTES_PER_CELL, pieces
 from gpuami.rules.layout import EVERY_VALUE, ROWS, SCORE
 from gpuami.scoring.columns import Columns, value_counts
 from gpuami.scoring.features import Question
@@ -155,7 +155,8 @@ class Shuffles:
         order = np.argsort(bars)
         bars, steps = bars[order], np.zeros(len(bars) + 1, np.int64)
         parts = pieces(n_margins * count, DRAWN_CELLS // (width * len(totals)))
-        for wave in pieces(len(parts), 2 * device.threads):
+        at_once = min(2 * device.host.threads, device.budget.free // (DRAWN_CELLS * BYTES_PER_CELL))
+        for wave in pieces(len(parts), at_once):
             gains = np.concatenate(
                 device.map(partial(gains_of, self.root), device.host.map(draw, parts[wave]))
             )

@@ -1,0 +1,82 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+from gpuami import AMISelector, AMITreeClassifier
+
+Y = np.arange(120) % 4
+COLUMNS = {
+    "noise": (np.arange(120) // 4 % 3).tolist(),
+    "colour": ["red" if label < 2 else "blue" for label in Y],
+    "size": [None if label % 2 else 1.5 for label in Y],
+}
+
+
+@pytest.mark.filterwarnings("ignore:No features were selected")
+@estimator_checks.parametrize_with_checks([AMISelector(), AMISelector(k=1, fdr=None)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform_pandas",
+        "check_global_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+def test_scikit_learns_checks_of_frames(check):
+    getattr(estimator_checks, check)("AMISelector", AMISelector(k=2, fdr=None))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+def test_a_pipeline_on_text_and_missing_values(frame, output):
+    X, selector = frame(COLUMNS), AMISelector(random_state=0).set_output(transform=output)
+    assert make_pipeline(selector, AMITreeClassifier()).fit(X, Y).predict(X).tolist() == Y.tolist()
+    assert selector.get_feature_names_out().tolist() == ["colour", "size"]
+    assert np.asarray(selector.transform(X))[0].tolist() == ["red", 1.5]
+
+
+def test_a_frame_keeps_its_types_and_index():
+    X = pd.DataFrame(COLUMNS, index=np.arange(120) * 2).astype({"colour": "category"})
+    kept = AMISelector(random_state=0).set_output(transform="pandas").fit_transform(X, Y)
+    pd.testing.assert_frame_equal(kept, X[["colour", "size"]])
+
+
+def test_lists_keep_their_numbers():
+    rows = [list(row) for row in zip(COLUMNS["noise"], COLUMNS["colour"], Y.tolist(), strict=True)]
+    assert AMISelector(random_state=0).fit_transform(rows, Y).tolist() == [row[1:] for row in rows]
+
+
+def test_sparse_input_stays_sparse(device):
+    X = sparse.csr_array(np.stack([COLUMNS["noise"], Y, 0 * Y], axis=1))
+    selector = AMISelector(random_state=0, device=device).fit(X, Y)
+    assert selector.transform(X).toarray().ravel().tolist() == Y.tolist()
+    assert selector.scores_[1:].tolist() == pytest.approx([1, 0])
+    assert selector.pvalues_.tolist() == pytest.approx([1, 0, 1])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_keeping_nothing_warns(frame):
+    with pytest.warns(UserWarning, match="No features were selected"):
+        assert AMISelector().fit_transform(frame(COLUMNS), 0 * Y).shape == (120, 0)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_device_array_stays_on_the_device(device):
+    import cupy
+
+    X = cupy.asarray(np.stack([COLUMNS["noise"], Y], axis=1))
+    kept = AMISelector(random_state=0).fit_transform(X, Y)
+    assert isinstance(kept, cupy.ndarray)
+    assert kept.get().ravel().tolist() == Y.tolist()
