@@ -1,5 +1,7 @@
 """The `gpuami` group: it loads only the command that is called, and turns failures into one line."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -31,6 +33,12 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The program. Collecting garbage during imports and at exit would be a fifth of a short run."""
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        return self.main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

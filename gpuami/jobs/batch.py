@@ -1,5 +1,6 @@
 """Running many jobs, so that one's failure stops only those that need its output."""
 
+import gc
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -43,6 +44,7 @@ def run_step(step: Step) -> dict[str, Any]:
             status, outcome = "done", {"result": result.facts}
         except Exception as error:
             status, outcome = "failed", {"error": describe(error)}
+    gc.collect(1)  # a cycle could keep this job's table alive through the next ones
     notes += [f"Warning: {warning.message}" for warning in caught]
     return step.record(status, **outcome, seconds=round(time.perf_counter() - start, 3), notes=notes)
 

@@ -87,6 +87,8 @@ class DataJob(Job):
 
         data = read_training(source or self.data, self.reading, labelled=labelled)
         listener.note(data.summary)
+        if labelled and data.y is not None and (data.y == data.y[0]).all():
+            listener.note("All rows have the same label, so there is nothing to learn; is --target right?")
         if data.names is None:
             listener.note("The columns have no names, so x0 is the first, x1 the second, and so on")
         return data

@@ -87,3 +87,8 @@ def test_show_gives_each_export(run):
     assert run("show m --format sql --keep home").stdout.startswith('SELECT t."home", ')
     assert run("show m -o m.svg").stdout == ""
     assert Path("m.svg").read_text().startswith("<svg")
+
+
+def test_notes_warn_of_one_class_and_of_unnamed_columns(run):
+    notes = run("train - --no-header", input="1,k\n2,k\n").stderr
+    assert "is --target right?" in notes and "x0 is the first" in notes
