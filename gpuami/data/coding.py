@@ -99,8 +99,8 @@ def as_codes(device: Device, matrix: Matrix, rule: BinRule, styles: NDArray[np.i
     """A matrix of small bytes in C order is its own codes."""
     if not matrix.flags.c_contiguous or styles.min() != styles.max() or not device.holds(matrix):
         return None
-    # CuPy's quick reductions stop at 2**31 elements.
-    part_cells = min(max(matrix.size // device.threads, 1 << 22), 2**31 - 1)
+    # CuPy's quick reductions take fewer than 2**31 elements.
+    part_cells = min(max(matrix.size // device.threads, 1 << 22), 1 << 30)
     parts = pieces(len(matrix), part_cells // matrix.shape[1])
     width = max(device.map(lambda part: int(matrix[part].max()), parts)) + 1
     if width > min(rule.whole_numbers, WIDTH_CLASSES[0]):
