@@ -1,7 +1,5 @@
 """The stand-in is only worth having if each of its checks can fail."""
 
-# ruff: noqa: E402 - CuPy must be imported after the stand-in is installed
-
 import pickle
 import subprocess
 import sys
@@ -15,11 +13,8 @@ from numpy.testing import assert_array_equal
 from tests import stand_in
 from tests.stand_in import KernelFault, build_with_nvrtc, counters, machine
 
-if not stand_in.available():
-    pytest.skip("needs CuPy and g++", allow_module_level=True)
-if not stand_in.installed() and Path("/dev/nvidiactl").exists():
-    pytest.skip("installing the stand-in would hide the GPU from other tests", allow_module_level=True)
-stand_in.install()
+if not stand_in.installed():
+    pytest.skip("needs CuPy and g++, and no real GPU", allow_module_level=True)
 
 import cupy
 import cupyx
@@ -232,6 +227,9 @@ REFUSED = {
     "lexsort of a tuple": (TypeError, lambda a: cupy.lexsort((a, a))),
     "searchsorted of a list": (TypeError, lambda a: cupy.searchsorted(a, [1])),
     "host repeats": (TypeError, lambda a: cupy.repeat(a, np.arange(4))),
+    "device repeats": (ValueError, lambda a: cupy.repeat(a, a)),
+    "sorting a view in place": (NotImplementedError, lambda a: a[::2].sort()),
+    "sorting a negative NaN": (NotImplementedError, lambda a: cupy.sort(cupy.asarray([-np.nan, 0]))),
     "at on bytes": (TypeError, lambda a: cupy.add.at(a.astype(np.uint8), a, 1)),
     "maximum.reduceat": (NotImplementedError, lambda a: cupy.maximum.reduceat(a, a)),
     "maximum.accumulate": (NotImplementedError, lambda a: cupy.maximum.accumulate(a)),
@@ -252,7 +250,7 @@ ACCEPTED = [
     lambda xp, a: xp.where(a > 1, a, -1).clip(0, 2).astype(np.uint8).view(np.int8),
     lambda xp, a: xp.lexsort(xp.stack([a, a % 2])),
     lambda xp, a: xp.concatenate(xp.unique(a, return_inverse=True, return_counts=True)),
-    lambda xp, a: xp.repeat(xp.bincount(a, minlength=6), a),
+    lambda xp, a: xp.repeat(xp.bincount(a, minlength=6), 2),
     lambda xp, a: xp.searchsorted(xp.sort(a), a, side="right"),
     lambda xp, a: xp.diff(xp.cumsum(a, out=xp.empty_like(a)), prepend=0),
     lambda xp, a: xp.take_along_axis(a.reshape(2, 3), a.reshape(2, 3).argsort(axis=1), 1),
@@ -325,6 +323,20 @@ def test_devices_and_streams(monkeypatch):
     monkeypatch.setattr(machine, "device_count", 0)
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
         cupy.cuda.runtime.getDeviceCount()
+
+
+def test_a_copy_on_another_stream_needs_a_wait_on_both_sides():
+    working, copying, target = cupy.cuda.get_current_stream(), cupy.cuda.Stream(), cupy.empty(2)
+    with pytest.raises(RuntimeError, match="a race"):
+        target.set(np.ones(2), copying)
+    copying.wait_event(working.record())
+    too_early = copying.record()
+    target.set(np.ones(2), copying)
+    working.wait_event(too_early)
+    with pytest.raises(RuntimeError, match="a race"):
+        target.sum()
+    working.wait_event(copying.record())
+    assert target.sum() == 2
 
 
 def test_other_libraries_load_after_it():

@@ -3,8 +3,9 @@
 Kernels go through the real `cupyx.jit` and are then built with g++. Arrays are NumPy's, behind a
 face that refuses what CuPy refuses, and some things that CuPy gets wrong in silence.
 
-Everything runs at once and one thread at a time, so a missing atomic or a missing wait between
-streams goes unseen. Warp functions, float16 and complex numbers are absent from kernels.
+Everything runs at once and one thread at a time, so a missing atomic goes unseen. Of the waits between
+streams, only those around a copy to the device are checked. Warp functions, float16 and complex
+numbers are absent from kernels.
 """
 
 import functools

@@ -7,7 +7,7 @@ import numpy as np
 
 from .host_build import GARBAGE
 from .ledger import counters
-from .runtime import Allocation, Device, get_device_id
+from .runtime import Allocation, Device, get_current_stream, get_device_id
 
 # What the stand-in offers, by its name in `cupy`. Filled by creation.py, functions.py and ufuncs.py.
 ALLOWED = {}
@@ -29,6 +29,7 @@ def on_device(array):
         raise TypeError(f"Unsupported type {type(array)}: expected a cupy.ndarray")
     if array._allocation.device_id != get_device_id():
         raise ValueError(f"the array is on device {array.device.id}, but device {get_device_id()} is current")
+    array._allocation.use()
     return array._host
 
 
@@ -135,6 +136,7 @@ class ndarray:
     # Between host and device
 
     def get(self, stream=None, order="C", out=None, blocking=True):
+        self._allocation.use()
         counters.add(waits=int(blocking), bytes_to_host=self.nbytes)
         if out is None:
             return self._host.copy(order)
@@ -148,6 +150,8 @@ class ndarray:
         self._check_twin(arr)
         if not self.flags.forc:
             raise RuntimeError("Cannot set to non-contiguous array")
+        if stream not in (None, get_current_stream()):
+            self._allocation.copy_on(stream)
         counters.add(uploads=1, bytes_to_device=self.nbytes)
         self._host[...] = arr
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from .array import ALLOWED, computed, flushed, ndarray, not_allowed, on_device, operand
 from .ledger import counters
+from .runtime import Allocation
 
 
-def allow(
-    names, arrays="a", *, operands="", lists="", options="", run=None, waits=0, view=False, flush=False
-):
+def allow(names, arrays="a", *, operands="", lists="", options="", run=None, **how):
     """Offer each of `names` with CuPy's own signature, cut down to the parameters listed.
 
     arrays, operands, lists, options: the parameters that take a device array; a device array or a
@@ -20,15 +19,16 @@ def allow(
     waits: how often CuPy waits for the device inside it.
     view: whether the result may share the first argument's memory.
     flush: whether it computes with floats, rather than only moving them.
+    scratch: the bytes of working space that it takes for its first argument, beside its result.
     """
     readers = {}
     for parameters, read in ((arrays, on_device), (operands, operand), (lists, _each), (options, _plain)):
         readers |= dict.fromkeys(parameters.split(), read)
     for name in names.split():
-        ALLOWED[name] = _checked(name, readers, run or getattr(np, name), waits, view, flush)
+        ALLOWED[name] = _checked(name, readers, run or getattr(np, name), **how)
 
 
-def _checked(name, readers, run, waits, view, flush):
+def _checked(name, readers, run, waits=0, view=False, flush=False, scratch=None):
     signature = inspect.signature(getattr(cupy, name))
 
     @np.errstate(all="ignore")
@@ -45,6 +45,7 @@ def _checked(name, readers, run, waits, view, flush):
         if view:
             return next(iter(given.values()))._view_or_copy(result)
         counters.add(operations=1, waits=waits)
+        _held = scratch and Allocation(scratch(call.args[0]))
         if given.get("out") is not None:
             return given["out"]
         if isinstance(result, tuple):
@@ -71,9 +72,16 @@ def _always_stable(sort):
     def run(a, axis=-1, kind=None):
         if kind not in (None, "stable"):
             raise ValueError("kind can only be None or 'stable'")
+        if a.ndim == 1 and a.dtype.kind == "f" and (np.isnan(a) & np.signbit(a)).any():
+            raise not_allowed("sorting a NaN whose sign bit is set, which CuPy's radix sort puts first,")
         return sort(a, axis, "stable")
 
     return run
+
+
+def _sort_scratch(a):
+    """A second buffer; to sort along an axis, Thrust pairs each element with a 64-bit key."""
+    return a.nbytes + (16 * a.size if a.ndim > 1 else 0)
 
 
 def _lexsort(keys):
@@ -95,8 +103,8 @@ def _bincount(x, weights=None, minlength=None):
 
 
 def _repeat(a, repeats, axis=None):
-    if isinstance(repeats, np.ndarray):  # the result's length is on the device
-        counters.add(waits=1)
+    if isinstance(repeats, np.ndarray):
+        raise ValueError("CuPy 14.0 takes no array as `repeats`")
     return np.repeat(a, repeats, axis)
 
 
@@ -129,10 +137,15 @@ allow("cumsum", "a out", options="axis dtype", flush=True)
 allow("diff", operands="prepend append", options="n axis", flush=True)
 allow("clip", "a out", operands="a_min a_max", flush=True)
 
-allow("sort", options="axis kind", run=_always_stable(np.sort))
-allow("argsort", options="axis kind", run=_always_stable(np.argsort))
+allow("sort", options="axis kind", run=_always_stable(np.sort), scratch=_sort_scratch)
+allow(
+    "argsort",
+    options="axis kind",
+    run=_always_stable(np.argsort),
+    scratch=lambda a: 2 * a.nbytes + 8 * a.size,
+)
 allow("lexsort", "keys", run=_lexsort)
 allow("searchsorted", "a v", options="side", run=_searchsorted, flush=True)
-allow("nonzero flatnonzero", waits=1, flush=True)
+allow("nonzero flatnonzero", waits=1, flush=True, scratch=lambda a: a.size)
 allow("unique", "ar", options="return_index return_inverse return_counts", waits=1, flush=True)
 allow("bincount", "x weights", options="minlength", run=_bincount, waits=2)

@@ -1,8 +1,10 @@
 """Devices, their memory, streams and events: what `cupy.cuda` holds."""
 
 import gc
+import itertools
 import operator
 import threading
+import weakref
 
 from cupy.cuda.memory import OutOfMemoryError
 from cupy_backends.cuda.api.runtime import CUDARuntimeError
@@ -14,6 +16,8 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 48 << 10
 _NO_DEVICE, _INVALID_DEVICE = 100, 101
+
+_clock = itertools.count(1)
 
 
 class _Current(threading.local):
@@ -101,6 +105,9 @@ class Allocation:
 
     def __init__(self, nbytes):
         self.device_id = get_device_id()
+        # The pool hands out memory that kernels queued on the current stream may still be using.
+        self.busy_until = get_current_stream(), next(_clock)
+        self.copied_aside = False
         size = -(-operator.index(nbytes) // 512) * 512  # the unit of CuPy's pool
         if size > Device().mem_info[0]:
             gc.collect()  # as the pool does before it gives up
@@ -110,6 +117,15 @@ class Allocation:
             self.size = size
             counters.live_by_device[self.device_id] += size
             counters.peak_bytes = max(counters.peak_bytes, counters.live_bytes)
+
+    def copy_on(self, stream):
+        """Notes a copy from the host on a stream other than the current one."""
+        stream.require(*self.busy_until)
+        self.busy_until, self.copied_aside = (stream, next(_clock)), True
+
+    def use(self):
+        if self.copied_aside:
+            get_current_stream().require(*self.busy_until)
 
     def __del__(self, lock=lock, live=counters.live_by_device):  # globals may be gone at exit
         with lock:
@@ -139,10 +155,10 @@ class Event:
     synchronize = synchronize
 
     def __init__(self, block=False, disable_timing=False):
-        pass
+        self.mark = {}
 
     def record(self, stream=None):
-        pass
+        self.mark = {stream or get_current_stream(): next(_clock)}
 
 
 class Stream:
@@ -151,6 +167,11 @@ class Stream:
 
     def __init__(self, null=False, non_blocking=False):
         self.device_id = -1 if null else get_device_id()
+        self.waited_for = weakref.WeakKeyDictionary()
+
+    def require(self, other, time):
+        if other is not self and self.waited_for.get(other, 0) < time:
+            raise RuntimeError("a race: this stream has not waited for another that uses the same memory")
 
     def __enter__(self):
         if self.device_id not in (-1, get_device_id()):
@@ -162,11 +183,14 @@ class Stream:
         _current.streams.pop()
 
     def record(self, event=None):
-        return event or Event()
+        event = event or Event()
+        event.record(self)
+        return event
 
     def wait_event(self, event):
         if not isinstance(event, Event):
             raise TypeError(f"expected an Event, not {type(event).__name__}")
+        self.waited_for.update(event.mark)
 
 
 Stream.null = Stream(null=True)

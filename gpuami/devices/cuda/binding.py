@@ -36,8 +36,22 @@ SCALAR_WORDS: dict[Function, Function] = {
 }
 SERIAL_NUMBERS = count()
 
+
+def remembered(spell: Callable[[Any], str]) -> Callable[[Any], str]:
+    """A `__str__` that is computed once for all objects with equal attributes."""
+    names: dict[tuple[Any, ...], str] = {}
+
+    def look_up(self: Any) -> str:
+        key = tuple(vars(self).values())
+        return names.get(key) or names.setdefault(key, spell(self))
+
+    return look_up
+
+
 # CuPy 14 keys device functions by their arguments' types, but gives the tuple type no hash.
 jit._cuda_types.Tuple.__hash__ = lambda self: hash(str(self))
+# Every launch spells out each array's type three times, which takes longer than most kernels run.
+jit._cuda_types.CArray.__str__ = remembered(jit._cuda_types.CArray.__str__)
 
 
 def rounded(product: float) -> float:

@@ -80,7 +80,7 @@ def as_words(codes: Array, first_position: int) -> Words:
     skew = min(-codes.data.ptr % 8, flat.size)
     end = flat.size - (flat.size - skew) % 8
     aligned = (stride | first_position | skew) % 8 == 0
-    inner = np.int32(-(-skew // stride)), np.int32((end - (0 if aligned else 7)) // stride - 1)
+    inner = np.int32(-(-skew // stride)), np.int32((end - 7) // stride - 1)
     return Words(flat, flat[skew:end].view(uint64), skew, stride, first_position, *inner, aligned)
 
 

@@ -18,7 +18,7 @@ from gpuami.devices.cuda import chance, coding, counting, ranges, routing, scann
 from gpuami.devices.cuda.chopping import best_of_pieces, chop
 from gpuami.devices.cuda.coding import dense
 from gpuami.devices.cuda.grids import THREADS, over_items, over_tiles
-from gpuami.devices.fills import plan_fills
+from gpuami.devices.fills import Fill, plan_fills
 from gpuami.devices.level import Level, offsets
 from gpuami.devices.memory import NotEnoughMemoryError, pieces
 from gpuami.devices.numpy.device import as_slice
@@ -144,8 +144,8 @@ class CudaDevice(Device):
             over_items(chance.fill_chance, len(level.nodes.chance), level.search, level.nodes)
             self.filled.add(level)
 
-    def counted(self, blocks: Iterable[Block], level: Level) -> Iterator[Any]:
-        """Jobs that between them count every pair. A job's runs should be dropped before the next."""
+    def counted(self, blocks: Iterable[Block], level: Level) -> Iterator[Fill]:
+        """Jobs that between them count every pair. The budget has room for one job's runs at a time."""
         self.fill_chance(level)
         for block in self.reach(blocks):
             yield from plan_fills(self, block, level, self.budget.cells())

@@ -1,0 +1,143 @@
+"""Kernels against the NumPy device, on the cases that whole fits seldom reach."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuami import AID3Classifier, AMITreeClassifier
+from gpuami.devices import Hardware
+from gpuami.devices.blocks import DenseBlock
+from gpuami.devices.level import Level, offsets
+from gpuami.devices.numpy.chance import learn_chance
+from gpuami.rules.layout import MISSING, THRESHOLD, Branches, Runs
+from gpuami.scoring.evaluator import make_search
+from tests.tables import assert_same_model, real_table
+
+HOST = Hardware("numpy").open(0)
+
+
+def level_on(device, totals, rows=None, criterion="ami", **settings):
+    """A level from each node's list of class totals."""
+    flat = np.concatenate(totals)
+    search = make_search(device, criterion, "arithmetic", int(flat.sum()), 1)._replace(**settings)
+    classes = np.concatenate([np.arange(len(node)) for node in totals])
+    rows = None if rows is None else device.send(rows)[0]
+    return Level(device, search, rows, classes, flat, offsets([len(node) for node in totals]))
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, "u1"), (4, "u1"), (5, "u1"), (256, "u1"), (256, "i4")])
+@pytest.mark.parametrize(
+    ("n_columns", "positions", "skew"),
+    [
+        (40, slice(0, 40), 0),
+        (40, slice(8, 27), 0),
+        (40, slice(3, 40), 0),
+        (37, slice(0, 37), 3),
+        (1, slice(0, 1), 5),
+    ],
+)
+def test_counts_at_any_width_and_alignment(gpu, width, dtype, n_columns, positions, skew):
+    rng = np.random.default_rng(0)
+    totals = [[1, 4097, 127], [128], [129, 2, 3, 700]]
+    n = sum(map(sum, totals))
+    flat, rows = rng.integers(0, width, skew + n * n_columns).astype(dtype), rng.permutation(n).astype("i4")
+    flat[skew + 3 % n_columns :: n_columns] = width - 1  # one column takes the largest counts there are
+    tables = []
+    for device in gpu, HOST:
+        codes = device.send(flat)[0][skew:].reshape(n, n_columns)
+        block = DenseBlock(codes, np.arange(n_columns, dtype=np.int32), width, -1, THRESHOLD)
+        level = level_on(device, totals, rows)
+        tables.append(device.fetch(device.count_tables(block, level, level.rows, positions)))
+    assert_array_equal(*tables)
+
+
+def test_chance_is_equal_bit_for_bit(gpu):
+    totals = [[3, 4], [900, 1100, 1], [30_000, 9_000], list(range(1, 60))]
+    level, expected = level_on(gpu, totals), level_on(HOST, totals)
+    gpu.fill_chance(level)
+    learn_chance(expected.search, expected.nodes, np.arange(expected.first_row[-1]))
+    assert_array_equal(gpu.fetch(level.nodes.chance), expected.nodes.chance)
+
+
+@pytest.mark.parametrize("kind", [AMITreeClassifier, AID3Classifier])
+def test_chance_on_demand_gives_the_same_model(gpu, monkeypatch, kind):
+    monkeypatch.setattr("gpuami.devices.cuda.chance.worth_filling", lambda level: False)
+    X, y = real_table(0, 3000, 40, n_classes=3)
+    assert_same_model(*(kind(max_depth=4, device=name).fit(X, y) for name in ("cuda", "numpy")))
+
+
+@pytest.mark.parametrize("criterion", ["ami", "gini"])
+@pytest.mark.parametrize("seed", range(6))
+def test_chopped_runs_give_the_whole_runs_split(gpu, criterion, seed):
+    rng = np.random.default_rng(seed)
+    groups = []
+    for n_cells, n_values, n_missing in [
+        (700, 9999, 0),
+        (5, 5, 1),
+        (900, 6, 300),
+        (513, 9999, 1),
+        (400, 1, 9),
+    ]:
+        value = np.append(np.sort(rng.integers(0, n_values, n_cells)), np.full(n_missing, MISSING))
+        label = {
+            0: np.arange(len(value)) // 3 % 2,  # cuts tie
+            1: value == MISSING if n_missing else value > 5000,  # the missing rows stand alone
+            2: (np.arange(len(value)) < n_cells // 3) | (value == MISSING),  # they go left
+        }.get(seed, rng.integers(0, seed + 1, len(value)))
+        count = rng.integers(1, 4 if seed else 2, len(value))
+        groups.append(np.array([value, np.unique(label, return_inverse=True)[1], count], np.int32))
+    totals = [np.bincount(label, count).astype(np.int64) for _, label, count in groups]
+    first, charge = offsets([group.shape[1] for group in groups]), np.array([0, 7, 1 << 40, -(seed == 5), 0])
+    arrays = np.arange(5), first, *np.hstack(groups), np.zeros(5, np.int32), charge
+    records = [
+        device.scan_runs(
+            Runs(*device.send(*arrays), 1, THRESHOLD),
+            level_on(device, totals, criterion=criterion, charged=criterion == "ami"),
+        )
+        for device in (gpu, HOST)
+    ]
+    assert_array_equal(*records)
+
+
+@pytest.mark.parametrize("n_children", [2, 1500])
+def test_rows_reach_their_slots_inside_and_outside_a_blocks_window(gpu, n_children):
+    rng = np.random.default_rng(1)
+    totals, n = [[3000, 1], [2, 2500, 600]], 6103
+    values, bounds = rng.integers(0, n_children, n).astype(float), np.tile(np.arange(n_children * 1.0), 2)
+    branches = Branches(np.arange(3) * n_children, bounds, bounds, bounds.astype("i4"), np.zeros(2, "i4"))
+    rows, fan_out = np.arange(n, dtype=np.int32), np.full(2, n_children)
+    expected = HOST.divide(values, level_on(HOST, totals, rows), branches, fan_out)
+    level = level_on(gpu, totals, rows)
+    slots = gpu.divide(*gpu.send(values), level, branches, fan_out)
+    assert_array_equal(gpu.fetch(slots.of_entry), expected.of_entry)
+    assert_array_equal(slots.counts, expected.counts, strict=True)
+    kept = np.arange(len(slots.counts)) % 3 > 0
+    regrouped = gpu.fetch(gpu.regroup(level.rows, slots.of_entry, slots.counts, kept))
+    assert_array_equal(np.sort(regrouped), rows[kept[expected.of_entry]])
+    assert (np.diff(expected.of_entry[regrouped]) >= 0).all()
+
+
+def test_ranges_may_be_empty_and_sums_may_wrap(gpu):
+    repeated = gpu.repeat(*gpu.send(np.arange(5), np.array([0, 2, 0, 1, 0])), 3)
+    assert gpu.fetch(repeated).tolist() == [1, 1, 3]
+    sums = gpu.range_sums(*gpu.send(np.full(9, 1 << 61), np.array([0, 3, 4, 7, 9])))
+    assert (gpu.fetch(sums) >> 61).tolist() == [3, 1, 3, 2]
+
+
+def test_arrays_of_any_layout_cross_in_stages(gpu, monkeypatch):
+    monkeypatch.setattr("gpuami.devices.cuda.transfers.STAGE_BYTES", 700)
+    monkeypatch.setattr("gpuami.devices.cuda.transfers.THREAD_BYTES", 200)
+    X = np.arange(6000.0).reshape(120, 50)
+    arrays = [
+        X,
+        X[0, :3] > 1,
+        X.T,
+        X[::-2, ::3],
+        X[:0],
+        X.T[::2],
+        X[:, 7],
+        X.astype("u1")[0, :5],
+        X[:2, :2].T,
+    ]
+    for sent, array in zip(gpu.send(*arrays), arrays, strict=True):
+        assert_array_equal(gpu.fetch(sent), array, strict=True)
