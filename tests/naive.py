@@ -90,21 +90,20 @@ def best_subset(x, y, min_leaf, how):
     return best_of(lefts, y, math.log(2 ** (len(masks) - 1) - 1), min_leaf, how) if len(masks) > 3 else None
 
 
-def binary_tree(X, y, categorical, max_depth, min_leaf=1, order=None, **how):
+def binary_tree(X, y, categorical, max_depth, min_leaf=1, **how):
     """An unpruned `AMITreeClassifier`, as nested (column, class counts, children)."""
     leaf = (-1, dict(Counter(y.tolist())), [])
     if len(leaf[1]) == 1 or max_depth == 0:
         return leaf
     splits = [best_split(x, y, kind, min_leaf, how) for x, kind in zip(X.T, categorical, strict=True)]
     keys = [-math.inf if split is None else split[0] for split in splits]
-    order = sorted(range(len(keys)), key=lambda j: -keys[j]) if order is None else order
-    column = max(order, key=keys.__getitem__)
+    column = max(range(len(keys)), key=keys.__getitem__)
     if splits[column] is None:
         return leaf
     best, masks = splits[column]
     if categorical[column] and (subset := best_subset(X[:, column], y, min_leaf, how)) and subset[0] > best:
         masks = subset[1]
-    children = [binary_tree(X[m], y[m], categorical, max_depth - 1, min_leaf, order, **how) for m in masks]
+    children = [binary_tree(X[m], y[m], categorical, max_depth - 1, min_leaf, **how) for m in masks]
     return column, leaf[1], children
 
 

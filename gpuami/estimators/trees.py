@@ -65,7 +65,8 @@ class AMITreeClassifier(TreeClassifier):
         min_samples_leaf: The fewest rows in a leaf.
         prune: Whether to keep only subtrees that beat the best of many useless columns and are
             expected to make fewer errors. False grows until leaves are pure or cannot be split.
-        average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max".
+        average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max". "auto" is
+            "arithmetic", or "min" for a pruned tree where one class has 95% of the rows.
         class_weight: "balanced" or a dict. It weighs pruning errors and probabilities, not counts.
         categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
         max_bins: The bins in which columns compete; None is 255. The winner's threshold is exact.
@@ -83,7 +84,7 @@ class AMITreeClassifier(TreeClassifier):
         min_samples_leaf: int = 1,
         prune: bool = True,
         *,
-        average_method: str = "arithmetic",
+        average_method: str = "auto",
         class_weight: Any = None,
         categorical_features: Any = "auto",
         max_bins: int | None = None,

@@ -12,7 +12,7 @@ from gpuami.rules.layout import LEAF, STOP, Branches
 from gpuami.tree.recipes import Recipe
 from gpuami.tree.tree import Tree
 
-PATIENCE = 3  # splits in a row that may fail to pay, in case one below makes up for them, as in XOR
+PATIENCE = 8  # splits in a row that may fail to pay, in case one below makes up for them, as in XOR
 BEYOND_DOUBT = 10.0  # nats above its price at which a split stays even if it changes no prediction
 
 
@@ -35,7 +35,7 @@ def estimated_errors(rows: NDArray[Any], errors: NDArray[Any], confidence: float
 
 
 def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.float64]) -> Tree:
-    """Keeps a subtree if its splits together pay their price, and it is expected to make fewer errors."""
+    """Keeps a subtree if it is expected to make fewer errors, and if its splits together pay their price."""
     if recipe.confidence is None:
         return tree
     weighted = tree.count * class_weight[tree.count_class]
@@ -43,16 +43,44 @@ def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.f
     errors = rows - np.maximum.reduceat(weighted, tree.count_first[:-1])
     scale = tree.sizes[0] / rows[0]  # so that only the ratios of the weights matter
     errors = estimated_errors(rows * scale, errors * scale, recipe.confidence)
-    profit = tree.merit - split_price(n_columns)
-    certain = (profit > BEYOND_DOUBT) & recipe.prunes_chance
+    if not recipe.prunes_chance:
+        return cut_back(tree, errors, None)
+    price = split_price(n_columns)
+    # With rare classes hardly any split changes a prediction, so errors cannot judge them.
+    judged = None if tree.lopsided else errors
+    cautious = cut_back(tree, judged, price, entry=math.log(2))
+    if cautious.n_nodes == 1:
+        return cautious
+    # The less noise the classes turn out to have, the likelier that a mixed leaf hides structure.
+    entropy = entropies(cautious)
+    unexplained = (entropy[cautious.column == LEAF].sum() + 1) / (entropy[0] + 1)
+    # A tree for rare classes is used to rank rows, where a split too many costs less than one too few.
+    return cut_back(tree, judged, max(price + math.log(unexplained / (2 if tree.lopsided else 1)), 0.0))
+
+
+def entropies(tree: Tree) -> NDArray[np.float64]:
+    """Each node's class entropy times its rows."""
+    return tree.sizes * np.log(tree.sizes) - np.add.reduceat(
+        tree.count * np.log(tree.count), tree.count_first[:-1]
+    )
+
+
+def cut_back(
+    tree: Tree, leaf_errors: NDArray[np.float64] | None, price: float | None, entry: float = 0.0
+) -> Tree:
+    """One pass of pruning, by each node's errors as a leaf, by price, or by both. The root also pays `entry`."""
+    errors = np.zeros(tree.n_nodes) if leaf_errors is None else leaf_errors.copy()
     splits = tree.column != LEAF
+    profit = tree.merit - (price or 0.0)
+    certain = (profit > BEYOND_DOUBT) & (price is not None) | (leaf_errors is None)
+    profit[0] -= entry
     for level, below in zip(tree.levels[-2::-1], tree.levels[:0:-1], strict=True):
         parent, n, counted = tree.parent[below] - level.start, level.stop - level.start, splits[below]
         profit[level] += np.bincount(parent, profit[below] * counted, n)
         certain[level] |= np.bincount(parent, certain[below] & counted, n) > 0
         errors_below = np.bincount(parent, errors[below], n)
         splits[level] &= certain[level] | (errors_below + 0.1 < errors[level])
-        if recipe.prunes_chance:
+        if price is not None:
             splits[level] &= profit[level] > 0
         errors[level] = np.where(splits[level], errors_below, errors[level])
     kept = np.ones(tree.n_nodes, bool)

@@ -16,7 +16,8 @@ class Recipe:
 
     Attributes:
         criterion: What scores a split.
-        average_method: AMI's normaliser.
+        average_method: AMI's normaliser. "auto" is "arithmetic", but "min" for a pruned tree with rare
+            classes, where the others favour slivers.
         ordered_style: How an ordered column divides a node.
         category_style: How a categorical one does. `ONE_VALUE` winners are widened to subsets.
         max_depth: None for no limit.
@@ -24,7 +25,6 @@ class Recipe:
         max_bins: None for the default.
         fills_missing: Whether a missing value takes its column's commonest code.
         charged: Whether a column pays for the number of splits that it offers.
-        ranks_ties: Whether ties go to the column that scored higher at the root, not to the first.
         by_gain_ratio: Whether C4.5's rule picks among the columns' best splits.
         prunes_chance: Whether splits must earn more than the best of many columns does by chance.
         confidence: Of C4.5's pruning by estimated errors; None for none.
@@ -35,7 +35,7 @@ class Recipe:
     """
 
     criterion: str
-    average_method: str = "arithmetic"
+    average_method: str = "auto"
     ordered_style: int = THRESHOLD
     category_style: int = ONE_VALUE
     max_depth: int | None = None
@@ -43,7 +43,6 @@ class Recipe:
     max_bins: int | None = None
     fills_missing: bool = False
     charged: bool = False
-    ranks_ties: bool = False
     by_gain_ratio: bool = False
     prunes_chance: bool = False
     confidence: float | None = None
@@ -55,7 +54,7 @@ class Recipe:
 
 ID3 = Recipe("gain", "max", EVERY_VALUE, EVERY_VALUE, fills_missing=True)
 RECIPES = {
-    "ami": Recipe("ami", charged=True, ranks_ties=True, prunes_chance=True, confidence=0.15, shrinkage=1.0),
+    "ami": Recipe("ami", charged=True, prunes_chance=True, confidence=0.15, shrinkage=1.0),
     "aid3": replace(ID3, criterion="ami"),
     "id3": ID3,
     "c45": Recipe(
@@ -81,7 +80,7 @@ def make_recipe(algorithm: str, *, prune: bool = True, **settings: Any) -> Recip
     check_choice("algorithm", algorithm, RECIPES)
     recipe = replace(RECIPES[algorithm], **settings)
     check_choice("criterion", recipe.criterion, CRITERIA)
-    check_choice("average_method", recipe.average_method, AVERAGES)
+    check_choice("average_method", recipe.average_method, ["auto", *AVERAGES])
     check_count("min_samples_leaf", recipe.min_samples_leaf, 1)
     check_count("n_estimators", recipe.n_estimators, 1)
     if recipe.max_depth is not None:

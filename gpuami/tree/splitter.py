@@ -62,15 +62,7 @@ class Splitter:
                 by_gain_ratio(self.every_split(level.select(np.arange(p.start, p.stop)))) for p in parts
             )
             return np.concatenate(list(chosen))
-        if depth == 0 and self.recipe.ranks_ties:
-            (columns,) = self.every_split(level)
-            order = np.argsort(-rank_key(columns[:, SCORE]), kind="stable").astype(np.int32)
-            level.search.priority[level.device.send(order)[0]] = level.device.xp.arange(
-                len(order), dtype=np.int32
-            )
-            records = columns[order[:1]]
-        else:
-            records = self.best_splits(level)
+        records = self.best_splits(level)
         self.unstick(level, records)
         return records
 

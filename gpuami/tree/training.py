@@ -26,6 +26,7 @@ from gpuami.tree.model import Model
 from gpuami.tree.pruning import prune
 from gpuami.tree.recipes import Recipe, make_recipe
 from gpuami.tree.splitter import Splitter
+from gpuami.tree.tree import is_lopsided
 
 
 def train(
@@ -98,7 +99,10 @@ def prepare(
     recipe: Recipe,
 ) -> tuple[Coded, Level]:
     """The coded table and its root. `labels` has a class for each element of `rows`."""
-    search = make_search(device, recipe.criterion, recipe.average_method, len(rows), len(categorical))
+    average_method = recipe.average_method
+    if average_method == "auto":
+        average_method = "min" if recipe.prunes_chance and is_lopsided(np.bincount(labels)) else "arithmetic"
+    search = make_search(device, recipe.criterion, average_method, len(rows), len(categorical))
     search = search._replace(charged=recipe.charged, min_leaf=int(recipe.min_samples_leaf))
     rule = BinRule.of(recipe.max_bins, categorical, len(rows), recipe.ordered_style == EVERY_VALUE)
     coded = encode(

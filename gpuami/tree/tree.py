@@ -10,6 +10,14 @@ from numpy.typing import NDArray
 
 from gpuami.rules.layout import LEAF, Branches
 
+LOPSIDED = 0.95
+TELLING_ROWS = 10.0  # of a rare class: a node that would expect fewer says little by lacking them
+
+
+def is_lopsided(totals: NDArray[np.int64]) -> bool:
+    """Whether all classes but one are rare."""
+    return bool(totals.max() >= LOPSIDED * totals.sum())
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:
@@ -64,6 +72,10 @@ class Tree:
         """The training rows of each node."""
         return np.add.reduceat(self.count, self.count_first[:-1])
 
+    @property
+    def lopsided(self) -> bool:
+        return is_lopsided(self.count[: self.count_first[1]])
+
     def class_counts(self, nodes: slice, n_classes: int) -> NDArray[np.int64]:
         """The training rows of a range of nodes, shape (nodes, n_classes)."""
         first = self.count_first[nodes.start : nodes.stop + 1]
@@ -75,14 +87,21 @@ class Tree:
     def distributions(self, n_classes: int, shrinkage: float) -> Iterator[NDArray[np.float64]]:
         """Each level's class probabilities, shape (nodes, n_classes).
 
-        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities. Levels
-        come one at a time because nodes x classes can be very large.
+        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities. In a
+        lopsided tree a rare class's probability falls more slowly still. Levels come one at a time
+        because nodes x classes can be very large.
         """
         above, above_start = None, 0
+        rare = np.arange(n_classes) != self.count_class[self.count[: self.count_first[1]].argmax()]
         for nodes in self.levels:
-            shares = self.class_counts(nodes, n_classes).astype(np.float64)
-            if above is not None:
-                shares += shrinkage * above[self.parent[nodes] - above_start]
+            counts = self.class_counts(nodes, n_classes)
+            shares = counts.astype(np.float64)
+            if above is not None and shrinkage:
+                parents, sizes = above[self.parent[nodes] - above_start], self.sizes[nodes, None]
+                shares = (counts + shrinkage * parents) / (sizes + shrinkage)
+                if self.lopsided:
+                    rows = np.minimum(sizes, TELLING_ROWS / parents.clip(min=1e-12))
+                    shares = np.maximum(shares, rare * (counts + rows * parents) / (sizes + rows))
             shares /= shares.sum(axis=1, keepdims=True)
             above, above_start = shares, nodes.start
             yield shares

@@ -1,0 +1,116 @@
+"""The default tree against chance."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+
+from gpuami import AMITreeClassifier, C45Classifier, CARTClassifier
+from gpuami.tree.pruning import estimated_errors
+from tests.tables import real_table
+
+
+def fit(X, y, **params):
+    return AMITreeClassifier(device="cpu", **params).fit(X, y)
+
+
+def test_one_true_column_among_thousands_gives_two_leaves():
+    leaves = []
+    for rng in map(np.random.default_rng, range(9)):
+        X = rng.integers(3, size=(2000, 2001), dtype=np.uint8)
+        model = fit(X, (X[:, 700] > 0) ^ (rng.random(2000) < 0.15))
+        assert model.model_.tree.column[0] == 700
+        leaves.append(model.get_n_leaves())
+    assert np.median(leaves) == 2
+
+
+@pytest.mark.parametrize("d", [20, 300])
+def test_pure_noise_is_usually_one_leaf(d):
+    rngs = map(np.random.default_rng, range(100))
+    trees = (fit(rng.integers(2, size=(300, d)), rng.integers(2, size=300)) for rng in rngs)
+    assert sum(tree.get_n_leaves() == 1 for tree in trees) >= 80
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_exclusive_or_is_learned(device, real):
+    X = np.random.default_rng(0).standard_normal((2400, 2))
+    y = (X[:, 0] > 0) ^ (X[:, 1] > 0)
+    X = X if real else X > 0
+    assert AMITreeClassifier(device=device).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.97
+
+
+@pytest.mark.parametrize("categorical", ["auto", [30, 31]])
+def test_identifiers_are_ignored(categorical):
+    X, y = load_breast_cancer(return_X_y=True)
+    rng = np.random.default_rng(0)
+    noisy = np.column_stack([X, rng.permutation(len(y)), rng.integers(500, size=len(y))])
+    importances = fit(noisy, y, categorical_features=categorical).feature_importances_
+    assert importances[30:].tolist() == [0, 0]
+    assert importances.sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("risky", "safe"), [(800, 192), (1600, 9600)])
+def test_a_strong_split_stays_though_both_sides_predict_alike(device, risky, safe):
+    x = np.repeat([1, 0], [4000, 96_000])[:, None]
+    y = np.concatenate([np.arange(4000) < risky, np.arange(96_000) < safe])
+    model = AMITreeClassifier(device=device).fit(x, y)
+    assert not model.predict([[1], [0]]).any()
+    np.testing.assert_allclose(
+        model.predict_proba([[1], [0]])[:, 1], [risky / 4000, safe / 96_000], rtol=0.06
+    )
+
+
+def rare_positives():
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((120_000, 6), np.float32)
+    y = rng.random(len(X)) < 1 / (1 + np.exp(6.5 - 1.3 * X[:, 0] + X[:, 1] - 0.7 * X[:, 2] * X[:, 3]))
+    return X[:30_000], y[:30_000], X[30_000:], y[30_000:]
+
+
+def test_rare_positives_are_ranked_as_well_as_by_a_tuned_rival():
+    X, y, new, truth = rare_positives()
+    rivals = [DecisionTreeClassifier(min_samples_leaf=k, random_state=0).fit(X, y) for k in (100, 400, 1600)]
+    ours, *theirs = (roc_auc_score(truth, model.predict_proba(new)[:, 1]) for model in [fit(X, y), *rivals])
+    assert ours >= max(theirs)
+
+
+def test_class_weights_move_predictions_but_not_counts():
+    X, y, new, truth = rare_positives()
+    plain, balanced = fit(X, y), fit(X, y, class_weight="balanced")
+    assert recall_score(truth, plain.predict(new)) < 0.1 < 0.5 < recall_score(truth, balanced.predict(new))
+    assert balanced.model_.tree.count[:2].tolist() == np.bincount(y).tolist()
+
+
+def test_probabilities_lean_to_the_parents_by_one_row():
+    model = fit([[0]] * 30 + [[1]] * 10, [0] * 30 + [1] * 10)
+    np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], [0.25 / 31, 10.25 / 11])
+
+
+def test_estimated_errors_are_c45s():
+    # The upper limits of the rate with no errors are 1 - 0.25 ** (1 / rows).
+    rows = np.array([6.0, 9.0, 1.0])
+    np.testing.assert_allclose(estimated_errors(rows, 0 * rows, 0.25) / rows, [0.206, 0.143, 0.75], atol=5e-4)
+    assert estimated_errors(np.array([16.0]), np.array([1.0]), 0.25)[0] / 16 == pytest.approx(0.155, abs=1e-3)
+
+
+def test_cart_is_scikit_learns_tree(device):
+    X, y = real_table(0, 250, 5, n_classes=3)
+    ours, theirs = (
+        CARTClassifier(4, 5, device=device),
+        DecisionTreeClassifier(max_depth=4, min_samples_leaf=5, random_state=0),
+    )
+    new = real_table(1, 2000, 5)[0]
+    np.testing.assert_allclose(ours.fit(X, y).predict_proba(new), theirs.fit(X, y).predict_proba(new))
+
+
+def test_c45_passes_over_a_high_ratio_with_low_gain(device):
+    y = np.arange(200) % 2
+    sliver = np.isin(np.arange(200), np.arange(0, 60, 2))  # gain 0.12, ratio 0.28
+    broad = np.where(
+        np.arange(200) < 80, np.arange(200) // 2 % 4, 2 * y + np.arange(200) // 2 % 2
+    )  # 0.19, 0.14
+    model = C45Classifier(max_depth=1, categorical_features="all", device=device)
+    assert model.fit(np.column_stack([sliver, broad]), y).model_.tree.column[0] == 1
+    useless = np.arange(200) // 2 % 2 ^ (np.arange(200) == 0)  # these pull the average gain down
+    assert model.fit(np.column_stack([sliver, broad, useless, useless]), y).model_.tree.column[0] == 0
