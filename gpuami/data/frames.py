@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.blocks import Block, batches, factorize_hashed, is_instance, kind_of, read_array
+from gpuami.data.columns import Block, batches, factorize_hashed, is_instance, kind_of, read_array
 from gpuami.data.schema import Kind
 
 Positions = NDArray[np.intp]

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.blocks import (
+from gpuami.data.columns import (
     Block,
     UnreadableValueError,
     batches,

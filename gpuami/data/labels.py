@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.blocks import Block, UnreadableValueError, factorize_sorted, is_instance, read_array
+from gpuami.data.columns import Block, UnreadableValueError, factorize_sorted, is_instance, read_array
 from gpuami.data.frames import as_frame, read_frame, read_series
 from gpuami.data.schema import Kind
 

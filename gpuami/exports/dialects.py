@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuami.data.blocks import to_number
+from gpuami.data.columns import to_number
 from gpuami.data.schema import Kind, Schema
 from gpuami.exports.conditions import ANY_VALUE, Condition, Interval, below
 from gpuami.exports.wording import label_text

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gpuami.data.schema import Schema
-from gpuami.files.blocks import Block, OpenQuoteError
 from gpuami.files.layout import find_layout
 from gpuami.files.options import ReadOptions
+from gpuami.files.parsing import LineBlock, OpenQuoteError
 from gpuami.files.table import Source, Table, quote
 from gpuami.files.text import Lines
 
@@ -22,7 +22,7 @@ def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) ->
 
     def read(as_text: Collection[int], chunk_cells: int | None) -> Iterator[Table]:
         text_columns, gaps = layout.text_columns.union(as_text, padding), layout.gaps.union(options.missing)
-        blank = Block([], 0, padding.stop, layout.delimiter, layout.decimal or ".", text_columns, gaps)
+        blank = LineBlock([], 0, padding.stop, layout.delimiter, layout.decimal or ".", text_columns, gaps)
         block, error = blank, None
         for number, run in lines.blocks(chunk_cells and chunk_cells * CHARACTERS_PER_CELL):
             block = replace(block, lines=block.lines + run, first_line=number - len(block.lines))

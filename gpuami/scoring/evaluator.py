@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.blocks import factorize_sorted
 from gpuami.data.coding import Coded
+from gpuami.data.columns import factorize_sorted
 from gpuami.devices.base import Device, Matrix, is_sparse
 from gpuami.devices.fills import plan_fills
 from gpuami.devices.level import Level

@@ -15,7 +15,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from gpuami.data import blocks
 from gpuami.data.intake import conform_table, learn_table
 from gpuami.data.schema import Kind
 
@@ -80,7 +79,7 @@ def test_one_row_conforms_like_the_batch(make):
 @each_container
 @pytest.mark.parametrize("batch_cells", [1, 150, 10**6])
 def test_columns_read_together_keep_their_own_vocabularies(make, batch_cells, monkeypatch):
-    monkeypatch.setattr(blocks, "BATCH_CELLS", batch_cells)
+    monkeypatch.setattr("gpuami.data.columns.BATCH_CELLS", batch_cells)
     rng = np.random.default_rng(0)
     data = {f"c{j}": [f"w{v}" if v else None for v in rng.integers(0, 3 + j * j, 40)] for j in range(30)}
     schema, matrix = learn_table(make(data))

@@ -11,7 +11,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from gpuami.files import blocks, text
+from gpuami.files import parsing, text
 from gpuami.files.reading import ReadOptions, read_training
 
 CLEAN = "size,city,class\n1.5,Oslo,a\n2,Zürich,b\n1234.25,Oslo,a\n"
@@ -197,10 +197,10 @@ def test_wide_genotypes_stay_one_byte_each(files):
     assert "line 7" in files.refusal(content + content[:99], id=1)
 
 
-@pytest.mark.parametrize("wide", [blocks.WIDE, 2])
+@pytest.mark.parametrize("wide", [parsing.WIDE, 2])
 @pytest.mark.parametrize("seed", range(50))
 def test_random_tables_come_back_whole_and_in_any_chunks(files, monkeypatch, seed, wide):
-    monkeypatch.setattr(blocks, "WIDE", wide)
+    monkeypatch.setattr(parsing, "WIDE", wide)
     rng = random.Random(seed)
     delimiter, decimal = rng.choice([",.", ";.", ";,", "\t.", "\t,", "|."])
     words = ["x,y", "None", "NA", 'a "b"', "O'Neil", "two\nlines", "p;q", "é", "tab\there"]
@@ -230,9 +230,9 @@ def test_random_tables_come_back_whole_and_in_any_chunks(files, monkeypatch, see
     assert files.apply(data, out.getvalue(), chunk_cells=rng.choice([1, 30, 10**6])) == expected
 
 
-@pytest.mark.parametrize("wide", [blocks.WIDE, 2])
+@pytest.mark.parametrize("wide", [parsing.WIDE, 2])
 def test_damaged_text_is_read_or_refused_in_one_line(files, monkeypatch, wide):
-    monkeypatch.setattr(blocks, "WIDE", wide)
+    monkeypatch.setattr(parsing, "WIDE", wide)
     rng = random.Random(wide)
     samples = [
         *SAVED.values(),

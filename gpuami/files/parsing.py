@@ -30,7 +30,7 @@ class OpenQuoteError(ValueError):
 
 
 @dataclass(frozen=True)
-class Block:
+class LineBlock:
     """Whole lines of a file, and how to read them.
 
     Attributes:
