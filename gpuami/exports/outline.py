@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuami.data.phrases import counted
 from gpuami.exports.conditions import Condition, child_conditions
-from gpuami.exports.wording import counted
 from gpuami.tree.model import Model
 from gpuami.tree.tree import LEAF, Tree
 

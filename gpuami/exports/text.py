@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpuami.data.phrases import counted
 from gpuami.exports.conditions import Condition, child_conditions
 from gpuami.exports.outline import outline
-from gpuami.exports.wording import Outcomes, counted, printable
+from gpuami.exports.wording import Outcomes, printable
 from gpuami.tree.model import Model
 from gpuami.tree.tree import LEAF
 

@@ -57,11 +57,6 @@ def label_text(label: Any) -> str:
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
 
 
-def counted(count: int, one: str, many: str | None = None) -> str:
-    """`1 row`, `2,000 rows`."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
 def percent(part: int, whole: int) -> str:
     """A share that reads 0% or 100% only if it is exactly that."""
     share = 100 * part / whole

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuami.data.phrases import listed
+
 MAX_DENSIFIED_CELLS = 1 << 28
 
 
@@ -161,5 +163,4 @@ def quote(text: str) -> str:
 
 
 def quote_some(texts: Sequence[str], limit: int = 5) -> str:
-    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
-    return ", ".join(map(quote, texts[:limit])) + more
+    return listed(texts, limit, quote)

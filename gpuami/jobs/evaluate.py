@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.labels import encode_labels
+from gpuami.data.phrases import counted
 from gpuami.exports import confusion_chart, save_figure
-from gpuami.exports.wording import counted, label_text, printable
+from gpuami.exports.wording import label_text, printable
 from gpuami.jobs.folds import make_folds
 from gpuami.jobs.job import DataJob, Listener, Result
 from gpuami.jobs.labels import find_class, match_labels, some

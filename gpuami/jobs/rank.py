@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuami.data.phrases import counted
 from gpuami.exports import ranking_chart, save_figure
-from gpuami.exports.wording import counted
 from gpuami.jobs.job import DataJob, Listener, Result, column_names
 from gpuami.jobs.tables import format_table
 from gpuami.scoring.features import score_features

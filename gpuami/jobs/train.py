@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.labels import encode_labels
+from gpuami.data.phrases import counted
 from gpuami.devices import Hardware
 from gpuami.exports import to_text
-from gpuami.exports.wording import counted
 from gpuami.jobs.job import DataJob, Listener, Result
 from gpuami.jobs.labels import find_class
 from gpuami.tree.file import save_model
