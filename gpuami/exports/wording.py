@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuami.data.phrases import counted
 from gpuami.data.schema import Kind, Schema
 from gpuami.tree.model import Model
 
