@@ -131,11 +131,22 @@ def value_branches(
     return node, np.where(coded.exact[column[node]], high, above_last), high, child[present]
 
 
-def by_gain_ratio(records: Records) -> Records:
-    """C4.5's choice in each node: the best gain ratio among columns of at least average gain."""
-    gain = np.where(rank_key(records[..., SCORE]) > 0, records[..., SCORE], 0.0)
-    average = gain.sum(axis=1, keepdims=True) / np.count_nonzero(gain, axis=1, keepdims=True).clip(min=1)
-    eligible = (gain > 0) & (rank_key(gain) >= rank_key(average))
+def gain_totals(records: Records) -> NDArray[np.int64]:
+    """Each node's summed gain and its columns that have any, shape (2, nodes, 1).
+
+    They are integers, so the totals of any division of the columns add up to the same.
+    """
+    gain = rank_key(records[..., SCORE]).clip(min=0).astype(np.int64)
+    return np.stack([gain, gain > 0]).sum(axis=2, keepdims=True)
+
+
+def by_gain_ratio(records: Records, totals: NDArray[np.int64] | None = None) -> Records:
+    """C4.5's choice in each node: the best gain ratio among columns of at least average gain.
+
+    `totals` are the `gain_totals` of all the columns, if `records` has only some.
+    """
+    gain, count = gain_totals(records) if totals is None else totals
+    eligible = rank_key(records[..., SCORE]) >= (gain // count.clip(min=1)).clip(min=1)
     ratio = np.where(eligible, rank_key(records[..., MERIT] / records[..., SPREAD].clip(min=1)), -np.inf)
     chosen = records[np.arange(len(records)), ratio.argmax(axis=1)]
     chosen[~eligible.any(axis=1), SCORE] = -np.inf
