@@ -15,14 +15,18 @@ from numpy.typing import NDArray
 
 from gpuami.data.schema import Kind
 from gpuami.files.dates import is_date, plausible_orders, to_dates
-from gpuami.files.numerals import ALWAYS_MISSING, NO_NUMBER, is_number, to_number
+from gpuami.files.numerals import ALWAYS_MISSING, NO_NUMBER, is_number, to_number, units_of
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Words, quote
 
 FREE_TEXT_VALUES = 200  # with more distinct values than this, near-duplicates are to be expected
 _GLANCE = 100  # distinct values that are looked at before a column is taken for text
 _TRUTH = {"false": 0.0, "true": 1.0}
-_WITH_UNIT = re.compile(r"([$€£¥]?) ?[+-]?\d[\d.,]*\s?([%$€£¥]|[^\W\d]{1,4}|°[CF]|)")
+# Letters in front are a currency (R$ 5, USD 5.00) only in those forms: PC 17599 is a code.
+_WITH_UNIT = re.compile(
+    r"-?([A-Z]{1,2}\$|[A-Z]{3}(?= .*[.,]\d\d$)|) ?[+-]?\d(?:[\d.,]|\s\d{3})*\s?"
+    r"(°?[^\W\d][^\W\d_]{0,7}(?:/\w{1,4})?|°|)"
+)
 
 Locate = Callable[[int], str]
 
@@ -30,6 +34,11 @@ Locate = Callable[[int], str]
 def tidy(text: str) -> str:
     """Without outer spaces, and with accents composed, since neither shows on a screen."""
     return unicodedata.normalize("NFC", text.strip())
+
+
+def tidy_all(texts: list[str]) -> list[str]:
+    """`tidy` of each. Most columns are ASCII, which has no accents to compose."""
+    return list(map(str.strip if "".join(texts).isascii() else tidy, texts))
 
 
 def _fold(text: str) -> str:
@@ -74,7 +83,7 @@ class ColumnReader:
         """The column as the type that its values show. A `categorical` one is numbers or text."""
         texts = self._load(words, locate)
         glance = [text for text in texts[:_GLANCE] if text.lower() not in NO_NUMBER]
-        if not glance or any(map(is_number, glance)):
+        if (not glance or any(map(is_number, glance))) and not (categorical and units_of(texts)):
             numbers, strays = self._numbers(texts)
             if categorical:
                 # Codes such as 007, or 1.1 beside 1.10, say more than their values.
@@ -83,6 +92,7 @@ class ColumnReader:
                 if not (strays.any() or padded) and len(filled) == len(set(numbers[numbers == numbers])):
                     return numbers[words.codes]
             elif not strays.any():
+                self._refuse_mixed_units(texts, numbers)
                 return numbers[words.codes]
             else:
                 self._refuse_strays(texts, ~np.isnan(numbers), strays, "a number")
@@ -120,6 +130,8 @@ class ColumnReader:
             wanted = {Kind.NUMBER: "a number", Kind.DATE: "a date", Kind.BOOLEAN: "true or false"}[Kind(kind)]
             fix = self._fix(texts[stray])
             raise ValueError(f"{self._point_at(stray)} is not {wanted}, as the model expects; give {fix}")
+        if kind == Kind.NUMBER:
+            self._refuse_mixed_units(texts, values)
         column = values[words.codes]
         if kind != Kind.BOOLEAN:
             return column
@@ -129,7 +141,7 @@ class ColumnReader:
     def _load(self, words: Words, locate: Locate) -> list[str]:
         """Make `words` the current chunk. Returns its tidied values, with "" for missing."""
         self._words, self._locate = words, locate
-        return ["" if text in self._missing else text for text in map(tidy, words.values)]
+        return ["" if text in self._missing else text for text in tidy_all(words.values)]
 
     def _point_at(self, value: int) -> str:
         row = int(np.argmax(self._words.codes == value))
@@ -184,6 +196,17 @@ class ColumnReader:
                 f"{self._point_at(stray)} is not {wanted} like the rest; correct it, or give "
                 f"{self._fix(texts[stray])}, or name the column in --categorical or --ignore"
             )
+
+    def _refuse_mixed_units(self, texts: list[str], numbers: NDArray[Any]) -> None:
+        """Refuse $5 beside €5, and 5% beside 7, which may be 7% or 700%."""
+        units = units_of(texts)
+        first = next(filter(None, units), "")
+        for i, unit in enumerate(units):
+            if unit != first and (unit or (first == "%" and abs(numbers[i]) > 0)):
+                raise ValueError(
+                    f"{self._point_at(i)} has another unit than {quote(texts[units.index(first)])}; "
+                    "correct it, or name the column in --categorical or --ignore"
+                )
 
     def _refuse_units(self, texts: list[str], glance: list[str]) -> None:
         """Refuse measurements such as `12.5 kg`, which as categories would lose their order."""

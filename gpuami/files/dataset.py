@@ -12,10 +12,7 @@ from gpuami.data.intake import learn_table
 from gpuami.data.schema import Schema
 from gpuami.files.labels import LabelFile, as_array, to_labels
 from gpuami.files.options import ReadOptions
-from gpuami.files.roles import (
-    Roles,
-    column_name,
-)
+from gpuami.files.roles import Roles, column_name
 from gpuami.files.table import Source, Table, Words
 
 
@@ -26,7 +23,8 @@ class Dataset:
     Attributes:
         X: A DataFrame whose dtypes are the columns' kinds; a NumPy array if all are numbers (perhaps
             a view or a memory map); or a CSR matrix.
-        names: The d names, which an array cannot carry; None if the file has no header.
+        names: The d names, which an array cannot carry. Without a header they are `column 1` and so on,
+            by position in the file. None only for a model whose columns have none.
         categorical: Shape (d,). True for text and truth values too, so it is the whole mask.
         y: Shape (n,), or None. From text files, `str` objects as written; else of the file's type.
         target: The label column's name. Keep it with the model, for `read_for_model`.
@@ -108,16 +106,18 @@ class Rows:
         """Rows of bare delimiters. Only an empty label or id tells one from a row of missing values."""
         blank = np.zeros(table.n_rows, dtype=bool)
         texts = [column for column in table.columns.values() if isinstance(column, Words)]
-        if self._label_file is None and any(
-            isinstance(table.columns.get(j), Words) for j in self._roles.aside
-        ):
-            blank[:] = True
-            for words in sorted(texts, key=lambda words: "" in words.values):
-                blank &= np.array([not text.strip() for text in words.values])[words.codes]
-                if not blank.any():
-                    return blank
-            numeric = [j for j in range(self._file.width) if j not in table.columns]
-            blank[blank] = False if table.is_sparse else np.isnan(table.body[blank][:, numeric]).all(axis=1)
+        has_text_aside = any(isinstance(table.columns.get(j), Words) for j in self._roles.aside)
+        if self._label_file is not None or table.is_sparse or not has_text_aside:
+            return blank
+        # The cheapest columns go first, and usually leave no row for a long column of ids to settle.
+        numeric = [j for j in range(self._file.width) if j not in table.columns]
+        rows = np.flatnonzero(np.isnan(table.body[:, numeric[:1]]).all(axis=1))
+        for words in sorted(texts, key=lambda words: len(words.values)):
+            if not len(rows):
+                break
+            codes, values = words.take(rows)
+            rows = rows[np.array([not text.strip() for text in values])[codes]]
+        blank[rows] = np.isnan(table.body[rows][:, numeric]).all(axis=1)
         return blank
 
 

@@ -13,23 +13,40 @@ from numpy.typing import NDArray
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: str(i) for i, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
 _NAME = "|".join(_MONTHS)
+# RFC 2822's and central Europe's. Most other abbreviations stand for several zones.
+_ZONES = {"z": "", "utc": "", "gmt": "", "cet": "+01", "cest": "+02", "edt": "-04", "est": "-05"}
+_ZONES |= {"cdt": "-05", "cst": "-06", "mdt": "-06", "mst": "-07", "pdt": "-07", "pst": "-08"}
+_YEAR, _MONTH = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])"
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?:(?P<ymd>\d{4}(?P<a>[-/.])\d\d?(?P=a)\d\d?)"
+    rf"(?:(?P<ymd>\d{{4}}(?P<a>[-/.]|\. )(?:\d\d?|{_NAME})(?P=a)\d\d?\.?"
+    r"|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일])"
     # With points, a short year needs padding all round: 1.2.10 is a version.
     r"|(?P<any>\d\d?(?P<b>[-/])\d\d?(?P=b)(?:\d\d){1,2}|\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d)"
     rf"|(?P<dmy>\d\d?(?:st|nd|rd|th|\.)?[- /]?(?:{_NAME})\.?,?[- /]?(?:\d\d){{1,2}})"
-    rf"|(?P<mdy>(?:{_NAME})\.?[- /]\d\d?(?:st|nd|rd|th)?,?[- /]\d{{4}}))"
-    r"(?:(?:t|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?) ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|(?P<zone>[+-]\d\d(?::?\d\d)?))?)?",
+    rf"|(?P<mdy>(?:{_NAME})\.?[- /]\d\d?(?:st|nd|rd|th)?,?[- /](?:\d\d){{1,2}})"
+    rf"|(?P<ym>{_YEAR}[-/](?:{_MONTH}|{_NAME}))|(?P<my>(?:{_MONTH}[-/]|(?:{_NAME})\.?[- /]){_YEAR}))"
+    r"(?:(?:[t:]|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?|(?= ?[ap]m)) ?(?P<half>[ap]m)?"
+    rf" ?(?:(?P<named>{'|'.join(_ZONES)})|(?:utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?))?)?",
     re.IGNORECASE | re.ASCII,
 )
+# Forms that a rearrangement turns into one of those: C's Thu Jan  5 10:00:00 2023, and 20230105T100000.
+_CTIME = re.compile(r"([A-Z][a-z]{2} [A-Z][a-z]{2}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})", re.ASCII)
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d\S*)", re.ASCII)
 _PART = re.compile(rf"\d+|(?:{_NAME})(?![a-z])")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 
 
+def _match(text: str) -> re.Match[str] | None:
+    if match := _CTIME.fullmatch(text):
+        text = "{0} {1} {3} {2}".format(*match.groups())
+    elif match := _COMPACT.fullmatch(text):
+        text = "{}-{}-{}T{}:{}:{}".format(*match.groups())
+    return _DATE.fullmatch(text)
+
+
 def is_date(text: str) -> bool:
-    return _DATE.fullmatch(text) is not None
+    return _match(text) is not None
 
 
 def plausible_orders(texts: list[str]) -> list[str]:
@@ -50,17 +67,18 @@ def to_dates(texts: list[str], order: str) -> NDArray[np.datetime64]:
 
 
 def _to_iso(text: str, order: str) -> str | None:
-    if not (match := _DATE.fullmatch(text)):
+    if not (match := _match(text)):
         return None
-    form = next(form for form in ("ymd", "any", "dmy", "mdy") if match[form])
+    form = next(form for form in ("ymd", "any", "dmy", "mdy", "ym", "my") if match[form])
     parts = dict(zip(order if form == "any" else form, _PART.findall(match[form].lower()), strict=True))
     year, month = int(parts["y"]), _MONTHS.get(parts["m"], parts["m"])
     if len(parts["y"]) <= 2:
         year += 1900 if year >= 69 else 2000  # as POSIX has it
-    day = f"{year:04}-{month:0>2}-{parts['d']:0>2}"
+    day = f"{year:04}-{month:0>2}-{parts.get('d', '1'):0>2}"
     if not match["hour"]:
         return day
     hour = int(match["hour"])
     if match["half"]:
         hour = hour % 12 + 12 * (match["half"].lower() == "pm")
-    return f"{day}T{hour:02}{match['rest']}{match['zone'] or ''}"
+    zone = match["zone"] or _ZONES[(match["named"] or "z").lower()]
+    return f"{day}T{hour:02}{match['rest'].replace(',', '.') or ':00'}{zone}"

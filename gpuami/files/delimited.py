@@ -1,5 +1,6 @@
 """Delimited text, a block of lines at a time."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from gpuami.files.text import Lines
 
 CHARACTERS_PER_CELL = 4
 MAX_OPEN_QUOTE = 1 << 26  # characters, when streaming
+_QUOTED_NA = re.compile('"NA"(?!")')
 
 
 def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) -> Source:
@@ -25,6 +27,14 @@ def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) ->
         blank = LineBlock([], 0, padding.stop, layout.delimiter, layout.decimal or ".", text_columns, gaps)
         block, error = blank, None
         for number, run in lines.blocks(chunk_cells and chunk_cells * CHARACTERS_PER_CELL):
+            if layout.header_line in run:
+                raise ValueError(
+                    f"line {number + run.index(layout.header_line)} repeats the header; remove it, "
+                    "or give --no-header or --header if it is data"
+                )
+            if layout.quotes_text:
+                # The parser forgets quotes. This space tells the text NA from a gap, and is tidied away.
+                run = [_QUOTED_NA.sub('"NA "', line) if '"NA"' in line else line for line in run]
             block = replace(block, lines=block.lines + run, first_line=number - len(block.lines))
             try:
                 table = block.parse()
@@ -36,6 +46,9 @@ def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) ->
             block, error = blank, None
             if table is not None:
                 _drop_padding(table, padding)
+                for words in table.columns.values() if layout.quotes_text else ():
+                    if "NA" in words.values:
+                        words.values[words.values.index("NA")] = ""
                 yield table
         if error:
             raise error

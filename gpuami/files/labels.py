@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuami.files.cells import ColumnReader, tidy
+from gpuami.files.cells import ColumnReader, tidy, tidy_all
 from gpuami.files.numerals import ALWAYS_MISSING, NO_LABEL, is_number, to_number
 from gpuami.files.options import ReadOptions
 from gpuami.files.roles import find_name, look_up
@@ -19,7 +19,9 @@ from gpuami.files.table import Source, Words, quote
 def as_array(column: Any) -> NDArray[Any]:
     """Ids, groups or labels: text as objects, with None for an empty cell; other types as they are."""
     if isinstance(column, Words):
-        return np.array([tidy(text) or None for text in column.values], dtype=object)[column.codes]
+        texts = np.array(tidy_all(column.values), dtype=object)
+        texts[texts == ""] = None
+        return texts[column.codes]
     values = np.asarray(column)
     return np.char.decode(values) if values.dtype.kind == "S" else values
 
@@ -37,7 +39,7 @@ def to_labels(
     `classes`, so that all chunks agree, or in training (None) from the column itself.
     """
     if isinstance(column, Words):
-        texts = list(map(tidy, column.values))
+        texts = tidy_all(column.values)
         known = texts if classes is None else list(map(str, classes))
         gaps = ALWAYS_MISSING.union(options.missing)
         if known and all(is_number(text) or text.lower() in NO_LABEL or text in gaps for text in known):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from gpuami.data.schema import Schema
 from gpuami.files.cells import tidy
 from gpuami.files.dates import is_date
-from gpuami.files.numerals import NO_NUMBER, find_decimal, is_number, to_number
+from gpuami.files.numerals import NO_NUMBER, find_decimal, is_number, is_plain_number, to_number
 from gpuami.files.options import WHITESPACE, ReadOptions
 from gpuami.files.table import quote
 from gpuami.files.text import MAX_LINE, Lines
@@ -40,6 +40,8 @@ class Layout:
         padding: Empty columns after those, as a delimiter at the end of each line makes.
         text_columns: Those that have more than numbers and gaps.
         gaps: The spellings of a missing number.
+        quotes_text: Whether all text is in quotes, so that an `NA` without them is missing.
+        header_line: The header as written, if it was detected and has words; else "".
     """
 
     delimiter: str
@@ -49,6 +51,8 @@ class Layout:
     padding: int
     text_columns: frozenset[int]
     gaps: frozenset[str]
+    quotes_text: bool
+    header_line: str
     notes: list[str]
 
 
@@ -95,13 +99,16 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
         width = len(names)
     elif len(first.cells) == width:
         body_cells.insert(0, first.cells)
+    quotes_text = header and _quotes_all_text(lines.head[first.start : rows[-1].stop], delimiter)
+    has_words = header and not all(is_number(cell) for cell in first.cells if cell)
+    header_line = "".join(lines.head[first.start : first.stop]) if has_words and not options.header else ""
     lines.drop(first.stop if header else first.start if titles else 0)
 
     columns = [set(column) for column in zip(*body_cells, strict=True)][:width]
     cells = set().union(*columns)
     decimal = options.decimal or find_decimal(cells, delimiter)
     gaps = {cell for cell in cells if cell.lower() in NO_NUMBER}
-    words = {cell for cell in cells - gaps if not _is_plain_number(cell, decimal)}
+    words = {cell for cell in cells - gaps if not is_plain_number(cell, decimal)}
     text_columns = frozenset(j for j, column in enumerate(columns) if not words.isdisjoint(column))
     numeric = set().union(*(column for j, column in enumerate(columns) if j not in text_columns))
 
@@ -112,13 +119,27 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
     notes = [f"skipped {quote(titles[0].cells[0])} above the table"] if titles else []
     notes += ["no header"] * (not header) + ["decimal commas"] * (decimal == ",")
     names, gaps = names and names[:used], gaps & numeric
-    return Layout(delimiter, decimal, names, used, width - used, text_columns, frozenset(gaps), notes)
+    return Layout(
+        delimiter,
+        decimal,
+        names,
+        used,
+        width - used,
+        text_columns,
+        frozenset(gaps),
+        quotes_text,
+        header_line,
+        notes,
+    )
 
 
-def _is_plain_number(cell: str, decimal: str | None) -> bool:
-    if decimal != ",":
-        return to_number(cell) is not None
-    return "." not in cell and to_number(cell.replace(",", ".")) is not None
+def _quotes_all_text(lines: list[str], delimiter: str) -> bool:
+    """Whether a header and its rows are written as R writes them, with all names and text in quotes."""
+    if not lines[0].startswith('"'):
+        return False
+    bare = re.sub(r'"[^"]*"', "", "".join(lines)).replace("\n", delimiter).split(delimiter)
+    cells = set(map(str.strip, bare)) - {"", "NA", "NaN", "TRUE", "FALSE"}
+    return all(is_number(cell) or is_date(cell) for cell in cells)
 
 
 def _usual_width(rows: list[Record]) -> tuple[int, int]:
@@ -181,10 +202,12 @@ class _HeaderJudge:
             return True
         if len(first) != width:
             return not any(map(self._is_value, first))
+        # A few copies of the row may be the headers of files that were joined. Many are data.
+        others = body if 4 * body.count(first) > len(body) else [row for row in body if row != first]
         words_over_values = values = strangers = regulars = 0
         for j in {*range(width)[:_VOTING_COLUMNS], *range(width)[-_VOTING_COLUMNS:]}:
             cell = first[j]
-            below = [row[j] for row in body if row[j].lower() not in self._gaps and row != first]
+            below = [row[j] for row in others if row[j].lower() not in self._gaps]
             if cell.lower() in self._gaps:
                 continue
             if self._is_value(cell):
@@ -231,7 +254,10 @@ def _is_axis(first: list[str], body: list[list[str]]) -> bool:
         return all(step > 0 for step in steps) - all(step < 0 for step in steps)
 
     own = steps(first)
-    counts_off = set(own) == {1} and (len(own) >= 3 or to_number(first[0]) in (0, *range(1900, 2100)))
+    # pandas leaves the cell above its index empty.
+    counts_off = set(own) == {1} and (
+        len(own) >= 3 or to_number(first[0] or first[1]) in (0, *range(1900, 2100))
+    )
     if not body or not (counts_off or (len(own) >= 9 and direction(own))):
         return False
     alike = sum(direction(steps(row)) == direction(own) for row in body[:10])

@@ -7,17 +7,27 @@ from typing import Any
 from gpuami.files.table import quote
 
 ALWAYS_MISSING = frozenset({"", "?"})
+_SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 # In lower case. Beside other text these are categories: NA is Namibia.
-NO_LABEL = ALWAYS_MISSING | {"na", "n/a", "#n/a", "<na>", "nan", "null", "-", "."}
+NO_LABEL = ALWAYS_MISSING | _SHEET_ERRORS | {"na", "n/a", "<na>", "nan", "null", "-", "."}
 NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat", "\\n"}
 
-_SPACES = " \u00a0\u202f'"
+_SPACES = " \u00a0\u202f'\u2019"
+_UNIT = re.compile("[$€£¥₹%]")
+# A number in a spreadsheet's currency, accounting or percent format: -$5, $-5, ($5), 5 €, 1.50-, 5%.
+_FORMATTED = re.compile(
+    rf"([-+\u2212(]?)\s*([$€£¥₹]?)\s*([-\u2212(]?)([0-9.,][0-9.,{_SPACES}]*)([$€£¥₹%]?)([-)]?)"
+)
+_SIGNS = {"": "", "+": "", "-": "-", "\u2212": "-", "()": "-"}
 
 
 def _number(point: str, thousands: str) -> re.Pattern[str]:
     point = re.escape(point)
     plain = rf"(?:\d+(?:{point}\d*)?|{point}\d+)(?:e[+-]?\d+)?|inf|infinity"
-    grouped = rf"|[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+(?:{point}\d*)?" if thousands else ""
+    groups = rf"[1-9]\d{{0,2}}(?:[{thousands}]\d{{3}})+"
+    if "," in thousands:
+        groups += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # lakhs and crores
+    grouped = rf"|(?:{groups})(?:{point}\d*)?" if thousands else ""
     return re.compile(rf"[+\-\u2212]?(?:{plain}{grouped})", re.IGNORECASE | re.ASCII)
 
 
@@ -30,27 +40,60 @@ _TO_PYTHON: dict[str | None, Any] = {
 }
 
 
+def _unformatted(text: str) -> tuple[str, str]:
+    """`($1,200.50)` as `-1,200.50` and `$`. Other text comes back as it is, with no unit."""
+    if not (match := _FORMATTED.fullmatch(text)):
+        return text, ""
+    outer, before, inner, digits, after, end = match.groups()
+    sign, unit = _SIGNS.get(outer + inner + end), before + after
+    # Bare (1), (2.1) and 4- are more often references and grades.
+    if sign is None or len(unit) > 1 or not (unit or re.search(r"\d[.,]\d\d", digits)):
+        return text, ""
+    return sign + digits.rstrip(), unit
+
+
 def to_number(text: str, decimal: str | None = None) -> float | None:
-    return float(text.translate(_TO_PYTHON[decimal])) if _NUMBER[decimal].fullmatch(text) else None
+    """A currency sign is dropped, and 5% is 0.05, which is what a workbook holds for it."""
+    unit = ""
+    if not _NUMBER[decimal].fullmatch(text):
+        text, unit = _unformatted(text)
+        if not _NUMBER[decimal].fullmatch(text):
+            return None
+    return float(text.translate(_TO_PYTHON[decimal]) + ("e-2" if unit == "%" else ""))
 
 
 def is_number(text: str) -> bool:
     """Whether `text` is a number under either decimal mark."""
+    text, _ = _unformatted(text)
     return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text))
+
+
+def is_plain_number(text: str, decimal: str | None) -> bool:
+    """Whether pandas' reader takes `text` for a number: it has no unit and no grouping."""
+    if decimal == ",":
+        return "." not in text and is_plain_number(text.replace(",", "."), None)
+    return _NUMBER[None].fullmatch(text) is not None
+
+
+def units_of(texts: list[str]) -> list[str]:
+    """Each text's currency or percent sign, or "". Empty if none has one."""
+    units = [_unformatted(text)[1] for text in texts] if _UNIT.search("".join(texts)) else []
+    return units if any(units) else []
 
 
 def find_decimal(cells: Iterable[str], delimiter: str) -> str | None:
     """The decimal mark that more of the cells need; None if none needs either."""
     points, commas, unclear = 0, 0, []
-    for cell in cells:
-        if "," in cell or "." in cell:
+    for written in cells:
+        if "," in written or "." in written:
+            cell, _ = _unformatted(written)
             point, comma = _NUMBER["."].fullmatch(cell), _NUMBER[","].fullmatch(cell)
             if point and not comma:
                 points += 1
             elif comma and not point:
                 commas += "," in cell  # 192.168.100.200 is no evidence
             elif point and ("," in cell or delimiter == ";"):
-                unclear.append(cell)
+                unclear.append(written)
     if points or commas:
         return "." if points >= commas else ","
     if unclear:

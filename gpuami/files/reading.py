@@ -19,18 +19,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gpuami.data.phrases import counted
 from gpuami.data.schema import Kind, Schema
 from gpuami.files.cells import ColumnReader
 from gpuami.files.dataset import Dataset, Rows, refuse_totals
 from gpuami.files.labels import refuse_continuous
+from gpuami.files.numerals import NO_LABEL
 from gpuami.files.options import ReadOptions
-from gpuami.files.roles import (
-    column_name,
-    feature_names,
-    find_name,
-    roles_for_model,
-    roles_for_training,
-)
+from gpuami.files.roles import column_name, find_name, roles_for_model, roles_for_training
 from gpuami.files.sources import SAMPLES, display_name, open_source
 from gpuami.files.table import Words, quote, quote_some
 
@@ -73,7 +69,7 @@ def read_training(
             if isinstance(column, Words):
                 reader = ColumnReader(file.describe(j), options, file.decimal)
                 typed[j] = reader.infer(column, table.locate, j in declared)
-        names = feature_names(file, roles)
+        names = [column_name(file, position) for position in roles.features]
         X = table.select(roles.features, typed, names)
     dtypes = X.dtypes if isinstance(X, pd.DataFrame) else [X.dtype] * X.shape[1]
     kinds = np.array([dtype.kind for dtype in dtypes])
@@ -81,12 +77,13 @@ def read_training(
     data = replace(data, X=X, names=names, categorical=categorical)
 
     def listed(noun: str, chosen: NDArray[np.bool_]) -> list[str]:
-        shown = [column_name(file, roles.features[j]) for j in np.flatnonzero(chosen)]
+        shown = [names[j] for j in np.flatnonzero(chosen)]
         return [f"{len(shown):,} {noun}: {quote_some(shown)}"] if shown else []
 
-    first = f"Read {X.shape[0]:,} rows x {X.shape[1]:,} columns from {display_name(source)}"
-    if data.y is not None:
-        first += f"; {len(pd.unique(data.y)):,} classes in {rows.title}"
+    first = f"Read {counted(X.shape[0], 'row')} x {counted(X.shape[1], 'column')} from {display_name(source)}"
+    classes = [] if data.y is None else pd.unique(data.y).tolist()
+    if classes:
+        first += f"; {counted(len(classes), 'class', 'classes')} in {rows.title}"
     notes = [
         *listed("categorical", categorical),
         *listed("of dates", kinds == "M"),
@@ -94,6 +91,11 @@ def read_training(
         *roles.notes,
     ]
     notes += [f"left out {data.n_unlabelled:,} with no label"] * bool(data.n_unlabelled)
+    notes += [
+        f"took {quote(label)} as a class (give --missing {quote(label)} if it means no label)"
+        for label in classes
+        if isinstance(label, str) and label.lower() in NO_LABEL and label != "-"
+    ]
     return replace(data, summary=first + ("\n" + "; ".join(notes) if notes else ""))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from gpuami.data.schema import Schema
 from gpuami.files.cells import tidy
@@ -58,6 +59,15 @@ def column_name(source: Source, position: int) -> str:
     return (source.names and source.names[position]) or f"column {position + 1}"
 
 
+def _count_index_columns(names: list[str]) -> int:
+    """The first columns that hold a frame's index.
+
+    pandas and R write those without a name, and read that back as `Unnamed: 0` or `...1`.
+    """
+    count = len(list(takewhile(re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+").fullmatch, names)))
+    return count if len(names) - count > 1 else min(count, len(names) - 1, 1)  # leave some features
+
+
 def _set_aside(source: Source, options: ReadOptions, target: str | int | None) -> Roles:
     """The roles that were asked for. All other columns are features."""
     taken: dict[int, str] = {}
@@ -74,10 +84,15 @@ def _set_aside(source: Source, options: ReadOptions, target: str | int | None) -
     roles = Roles([], take(target, "--target"), take(options.id, "--id"), take(options.groups, "--groups"))
     for given in options.ignore:
         take(given, "--ignore")
-    # pandas and R write row numbers as a first column without a name. Sorted rows would leak the class.
-    if source.names and source.names[0] == "" and source.width > 1 and 0 not in taken and roles.id is None:
-        roles.id = take(1, "--id")
-        roles.notes.append("took the unnamed first column as ids")
+    # Sorted rows would leak the class through their numbers.
+    for position in range(_count_index_columns(source.names or [])):
+        if position in taken:
+            continue
+        if roles.id is None:
+            roles.id = position
+        taken[position] = "--id"
+        verb = "took {} as ids" if roles.id == position else "left out {}"
+        roles.notes.append(verb.format(f"the unnamed column {position + 1}"))
     roles.features = [position for position in range(source.width) if position not in taken]
     return roles
 
@@ -92,14 +107,6 @@ def roles_for_training(source: Source, options: ReadOptions, needs_target: bool)
             + ("; if there are more, give --delimiter" if source.width == 1 else "")
         )
     return roles
-
-
-def feature_names(source: Source, roles: Roles) -> list[str] | None:
-    """A file without a header has none, unless its layout has to be remembered for prediction."""
-    n_features = len(roles.features)
-    if source.names is None and roles.features[-1] == n_features - 1 and roles.target in (None, n_features):
-        return None
-    return [column_name(source, position) for position in roles.features]
 
 
 def roles_for_model(source: Source, schema: Schema, options: ReadOptions, target: str | None) -> Roles:
@@ -139,7 +146,7 @@ def roles_for_model(source: Source, schema: Schema, options: ReadOptions, target
             f"but there are {len(roles.features):,} and the model has {schema.n_columns:,}"
             + ("; name the others in --target, --id or --ignore" if spare > 0 else "")
         )
-    if source.names or schema.names:
+    if source.names or not (schema.names is None or all(places)):
         roles.notes.append("matched columns by position")
     return roles
 

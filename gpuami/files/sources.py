@@ -11,20 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpuami.data.schema import Schema
 from gpuami.files.arrays import open_bed, open_npy, open_npz
 from gpuami.files.columnar import open_arrow, open_parquet
 from gpuami.files.delimited import open_delimited
 from gpuami.files.options import ReadOptions
 from gpuami.files.svmlight import is_svmlight, open_svmlight
-from gpuami.files.table import Source, Table, Words, quote
+from gpuami.files.table import Source, quote
 from gpuami.files.text import open_lines
 from gpuami.files.weka import is_arff, open_arff
 from gpuami.files.workbook import open_workbook
 
 SAMPLES = ("iris", "wine", "breast-cancer", "digits")
+_SAMPLE_FOLDER = Path(__file__).with_name("samples")
 _SUFFIXES = {
     "arff": (".arff",),
     "svmlight": (".svm", ".svmlight", ".libsvm"),
@@ -68,7 +67,8 @@ def _open(
             file = io.BufferedReader(file)
             stack.callback(file.detach)
     elif name in SAMPLES and not path.is_file():
-        return _open_sample(str(name))
+        # Importing scikit-learn for its copies would take longer than all the rest of a command.
+        return _open(_SAMPLE_FOLDER / f"{name}.csv.gz", ReadOptions(header=True), schema, stack)
     elif not path.exists():
         hint = "" if path.suffix else f" or sample ({', '.join(SAMPLES)})"
         raise FileNotFoundError(errno.ENOENT, f"No such file{hint}", os.fspath(name))
@@ -107,15 +107,6 @@ def _open(
             return open_npz(path)
         case _:
             return open_bed(path)
-
-
-def _open_sample(name: str) -> Source:
-    from sklearn import datasets
-
-    sample = getattr(datasets, "load_" + name.replace("-", "_"))()
-    labels = Words.of(sample.target_names.astype(str)[sample.target])
-    table = Table(np.column_stack([sample.data, sample.target]), {sample.data.shape[1]: labels})
-    return Source.of_table(table, [*map(str, sample.feature_names), "class"])
 
 
 def _with_distinct_names(source: Source, options: ReadOptions) -> Source:

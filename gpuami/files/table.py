@@ -97,7 +97,9 @@ class Table:
             frame = pd.DataFrame(self.body[:, index].toarray(), copy=False)
         else:
             raise ValueError("a sparse table of this size cannot hold text columns; --ignore them")
-        if typed:
+        if typed and not plain:
+            frame = pd.DataFrame({position: typed[position] for position in positions}, copy=False)
+        elif typed:
             frame.columns = pd.Index(plain, dtype=np.intp)
             frame = pd.concat([frame, pd.DataFrame(typed, copy=False)], axis=1)[positions]
         frame.columns = pd.RangeIndex(len(positions)) if names is None else pd.Index(names, dtype=object)

@@ -68,12 +68,12 @@ class Lines:
 
 def _check(lines: list[str], first_line: int) -> None:
     # pandas would cut a cell short at a NUL.
-    for number, line in enumerate(lines, first_line):
-        if "\0" in line:
-            raise ValueError(
-                f"line {number} has a NUL byte, so this is not plain text; "
-                "give --input-format if it is binary, or --encoding if it is UTF-16"
-            )
+    if "\0" in "".join(lines):
+        number = next(number for number, line in enumerate(lines, first_line) if "\0" in line)
+        raise ValueError(
+            f"line {number} has a NUL byte, so this is not plain text; "
+            "give --input-format if it is binary, or --encoding if it is UTF-16"
+        )
     if lines and not lines[-1].endswith("\n"):
         lines[-1] += "\n"
 

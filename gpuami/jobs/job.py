@@ -89,8 +89,6 @@ class DataJob(Job):
         listener.note(data.summary)
         if labelled and data.y is not None and (data.y == data.y[0]).all():
             listener.note("All rows have the same label, so there is nothing to learn; is --target right?")
-        if data.names is None:
-            listener.note("The columns have no names, so x0 is the first, x1 the second, and so on")
         return data
 
     def _chunks(self, listener: Listener, model: Model, labelled: bool = False) -> Iterator["Dataset"]:

@@ -16,6 +16,7 @@ HEAVY = {"sklearn", "scipy", "matplotlib", "numba", "rich", "cupy", "sqlglot"}
         ("train --help", {"pandas"}),
         ("show m", {"pandas"}),
         ("train loans.csv -o other", set()),
+        ("train iris", set()),
         ("rank loans.csv", set()),
         ("predict m loans.csv --proba", set()),
     ],

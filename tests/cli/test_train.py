@@ -89,6 +89,13 @@ def test_show_gives_each_export(run):
     assert Path("m.svg").read_text().startswith("<svg")
 
 
-def test_notes_warn_of_one_class_and_of_unnamed_columns(run):
+def test_notes_warn_of_one_class(run):
     notes = run("train - --no-header", input="1,k\n2,k\n").stderr
-    assert "is --target right?" in notes and "x0 is the first" in notes
+    assert "is --target right?" in notes and "2 rows x 1 column from" in notes and "1 class in" in notes
+
+
+def test_unnamed_columns_have_one_name_in_notes_trees_rankings_and_options(run):
+    rows = "1,p,yes\n1,q,no\n" * 20
+    trained = run("train -", input=rows)
+    assert "1 categorical: 'column 2'" in trained.stderr and "column 2 = p -> yes" in trained.stdout
+    assert run("rank - --format csv --ignore 1", input=rows).stdout.splitlines()[1].startswith("column 2,")

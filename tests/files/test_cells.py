@@ -1,5 +1,6 @@
 import datetime as dt
 import random
+import re
 
 import pytest
 
@@ -38,6 +39,8 @@ def test_a_stray_word_among_numbers(files):
     [
         ["2", "3", "4", "5more"] * 5,
         [*map(str, range(100, 130)), *(f"PC {i}" for i in range(10))],
+        ["(1)", "(2)", "4-"],
+        ["2012-13", "2013-14"],
         ["1st", "2nd", "3rd"],
         ["1.2.10", "1.3.11"],
         ["192.168.100.200", "10.0.0.1"],
@@ -47,8 +50,31 @@ def test_text_that_has_digits_is_text(files, cells):
     assert column(files, *cells) == cells
 
 
-def test_numbers_with_units(files):
-    assert "'$1.50' in column 'v' is a number with a unit" in files.refusal(table("$1.50", "$20"))
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$1.50", "-$20", "$-3", "($1,200.25)", "$ (4)", "7"], [1.5, -20, -3, -1200.25, -4, 7]),
+        (["1 200,50 €", "-3,00\u00a0€"], [1200.5, -3]),
+        (["12.50", "(3.25)", "4.75-", "#DIV/0!"], [12.5, -3.25, -4.75, None]),
+        (["68.8%", "-7 %", "0", ""], [0.688, -0.07, 0, None]),
+        (["12,34,567", "999"], [1234567, 999]),
+    ],
+)
+def test_numbers_as_spreadsheets_format_them(files, cells, expected):
+    assert column(files, *cells) == expected
+    applied = files.apply(files.train(table(1, 2)), table(*cells))
+    assert applied == [[-9 if value is None else value] for value in expected]
+
+
+@pytest.mark.parametrize("cell", ["1.5 kg", "1.5 km/h", "1 200.5 litres", "USD 1.50", "R$ 1.50", "1.5°C"])
+def test_numbers_with_units(files, cell):
+    assert f"{cell!r} in column 'v' is a number with a unit" in files.refusal(table(cell, cell))
+
+
+@pytest.mark.parametrize("cells", [["$5", "€6"], ["5%", "7"]])
+def test_units_are_not_mixed(files, cells):
+    assert f"line 3: {cells[1]!r} in column 'v' has another unit" in files.refusal(table(*cells))
+    assert column(files, *cells, categorical=1) == cells
 
 
 def test_categorical_codes_keep_what_their_values_would_lose(files):
@@ -115,6 +141,20 @@ def test_dates_agree_with_strptime(form, order):
     assert to_dates(texts, order).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["2023-02", "02/2023", "Feb 2023", "February 2023"], "2023-02-01"),
+        (["2023-Feb-05", "2023. 02. 05.", "2023年2月5日", "Feb 5, 23"], "2023-02-05"),
+        (["Sun Feb  5 14:00:00 2023", "Sun Feb 05 09:00:00 EST 2023", "20230205T140000Z"], "2023-02-05 14"),
+        (["05FEB2023:14:00:00", "2023-02-05 2 PM", "2023-02-05 15:00 CET"], "2023-02-05 14"),
+        (["2023-02-05 14:00:00,250", "2023-02-05 16:00:00.25 GMT+0200"], "2023-02-05 14:00:00.25"),
+    ],
+)
+def test_more_spellings_of_dates(files, texts, expected):
+    assert column(files, *texts) == [dt.datetime.fromisoformat(expected)] * len(texts)
+
+
 def test_numbers_agree_with_float():
     rng = random.Random(0)
     for _ in range(3000):
@@ -123,6 +163,9 @@ def test_numbers_agree_with_float():
         expected = float(text.replace(",", ""))
         assert to_number(text, ".") == to_number(text.translate(str.maketrans(".,", ",.")), ",") == expected
         noise = "".join(rng.choices("019.e+-", k=rng.randint(0, 5)))
+        if re.fullmatch(r"\d\.\d\d-", noise):  # as ledgers write a negative amount
+            assert to_number(noise) == -float(noise[:-1])
+            continue
         try:
             assert to_number(noise) == float(noise)
         except ValueError:

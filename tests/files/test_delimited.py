@@ -53,6 +53,10 @@ SAVED = {
     "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
     "row numbers": ",size,city,class\n0,1.5,Oslo,a\n1,2,Zürich,b\n2,1234.25,Oslo,a\n",
+    "row numbers saved twice": (
+        ",Unnamed: 0,size,city,class\n0,0,1.5,Oslo,a\n1,1,2,Zürich,b\n2,2,1234.25,Oslo,a\n"
+    ),
+    "money": EUROPEAN.replace(";O", " €;O").replace(";Z", " €;Z").replace("1234", "1.234"),
     "row names as R writes them": 'size city class\n"1" 1.5 Oslo a\n"2" 2 Zürich b\n"3" 1234.25 Oslo a\n',
 }
 
@@ -92,18 +96,36 @@ def test_encoding_is_never_guessed(files, encoding):
 @pytest.mark.parametrize(
     ("content", "names", "n_rows"),
     [
-        ("1,x,a\n2,y,b\n", None, 2),
-        ("|junk\n1, x, a\n2, y, b\n", None, 2),
-        ("1,,\n2,y,b\n3,y,a\n", None, 2),
+        ("1,x,a\n2,y,b\n", ["column 1", "column 2"], 2),
+        ("|junk\n1, x, a\n2, y, b\n", ["column 1", "column 2"], 2),
+        ("1,,\n2,y,b\n3,y,a\n", ["column 1", "column 2"], 2),
         ("0,1,2\n5,3,1\n7,2,0\n", ["0", "1"], 2),
+        (",0,1,2\n0,0.5,3,1\n1,7,2,0\n", ["0", "1"], 2),
         ("2019,2020,class\n5,3,a\n7,2,b\n", ["2019", "2020"], 2),
-        ("red,big,yes\nred,small,no\nblue,big,yes\n", None, 3),
+        ("red,big,yes\nred,small,no\nblue,big,yes\n", ["column 1", "column 2"], 3),
+        ("red,big,yes\nblue,small,no\n" * 9, ["column 1", "column 2"], 18),
         ("colour,size,ok\nred,small,no\nblue,big,yes\n", ["colour", "size"], 2),
     ],
 )
 def test_header_detection(files, content, names, n_rows):
     data = files.train(content)
     assert (data.names, len(data.y)) == (names, n_rows)
+
+
+def test_row_numbers_are_no_feature_beside_another_id(files):
+    data = files.train(",name,size,class\n0,p,1,a\n1,q,2,b\n", id="name")
+    assert (data.names, data.ids.tolist()) == (["size"], ["p", "q"])
+
+
+@pytest.mark.parametrize("delimiter", ",; ")
+def test_r_quotes_text_but_not_its_gaps(files, delimiter):
+    content = '"","n","code","ok","y"\n"1",1,"NA",TRUE,"a"\n"2",NA,NA,NA,"b"\n"3",3,"DE",FALSE,NA\n'
+    content += '"4",4,"DE",FALSE,"a"\n'
+    content = content.replace(",", delimiter)
+    assert files.rows(content) == [[1, "NA", True, "a"], [None, None, None, "b"], [4, "DE", False, "a"]]
+    assert files.train(content).n_unlabelled == 1
+    assert [row[1] for row in files.apply(files.train(content), content, chunk_cells=1)] == [1, -9, 0, 0]
+    assert files.rows('"code","y"\nNA,a\nDE,b\n') == [["NA", "a"], ["DE", "b"]]
 
 
 def test_a_doubtful_header_is_asked_about(files):
@@ -130,6 +152,7 @@ def test_a_doubtful_header_is_asked_about(files):
         ("a;b\n1.234;x\n999;y\n", "--decimal"),
         ("a,b\n" + "1,x\n" * 1200 + '"1,234",y\n', "line 1202: '1,234' in column 'a'"),
         ("a,a,class\n1,2,x\n", "columns 1 and 2 are both named 'a'; rename one, or give --number-repeats"),
+        ("city,class\nOslo,a\nRome,b\n" * 2, "line 4 repeats the header"),
         ("class\na\nb\n", "no column is left"),
         (zipped(CLEAN, CLEAN), "holds 2 files"),
     ],

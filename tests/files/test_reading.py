@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import datasets
 
 from gpuami.data.intake import conform_table, learn_table
 from gpuami.files.reading import SAMPLES, ReadOptions, read_for_model, read_training
@@ -39,6 +40,7 @@ def test_columns_that_cannot_be_found(files):
 def test_labels_stay_as_written(files):
     assert files.train("a,c\n1,007\n2,1.50\n3,NA\n4,7\n").y.tolist() == ["007", "1.50", "7"]
     assert files.train("a,c\n1,NA\n2,DE\n3,?\n").y.tolist() == ["NA", "DE"]
+    assert "took 'NA' as a class (give --missing 'NA'" in files.train("a,c\n1,NA\n2,DE\n").summary
     assert "--similar" in files.refusal("a,c\n1,1\n2,1.0\n")
 
 
@@ -72,7 +74,10 @@ def test_as_many_labels_as_rows(files, labels):
 def test_samples(files, monkeypatch):
     shapes = [read_training(name).X.shape for name in SAMPLES]
     assert shapes == [(150, 4), (178, 13), (569, 30), (1797, 64)]
-    assert read_training("iris").y[0] == "setosa"
+    for name in SAMPLES:
+        data, original = read_training(name), getattr(datasets, "load_" + name.replace("-", "_"))()
+        assert (data.X.tolist(), data.names) == (original.data.tolist(), list(original.feature_names))
+        assert data.y.tolist() == original.target_names.astype(str)[original.target].tolist()
     monkeypatch.chdir(files.folder)
     files.write("a,c\n1,x\n", "iris")
     assert read_training("iris").y.tolist() == ["x"]
