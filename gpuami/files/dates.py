@@ -1,15 +1,18 @@
 """How dates are spelled.
 
-Each is rewritten as ISO 8601 for pandas to check and convert. Left to itself, pandas would
+Each is rewritten as ISO 8601 to be checked and converted. A general parser would
 guess the order of day and month value by value.
 """
 
+import datetime as dt
 import re
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+_EPOCH, _UTC_EPOCH = dt.datetime(1970, 1, 1), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MICROSECOND = dt.timedelta(microseconds=1)
+_NOT_A_TIME = np.iinfo(np.int64).min
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: str(i) for i, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
 _NAME = "|".join(_MONTHS)
@@ -61,14 +64,22 @@ def plausible_orders(texts: list[str]) -> list[str]:
 
 def to_dates(texts: list[str], order: str) -> NDArray[np.datetime64]:
     """Times in UTC, to the microsecond; NaT for what is no date. Times with no zone count as UTC."""
-    iso = np.array([text if _ISO.fullmatch(text) else _to_iso(text, order) for text in texts], dtype=object)
-    times = pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True, cache=False)
-    return times.tz_localize(None).as_unit("us").to_numpy(copy=True)
+    iso = (text if _ISO.fullmatch(text) else _to_iso(text, order) for text in texts)
+    return np.fromiter(map(_microseconds, iso), np.int64, len(texts)).view("M8[us]")
 
 
-def _to_iso(text: str, order: str) -> str | None:
+def _microseconds(iso: str) -> int:
+    # Not by pandas, which before 3.0 ends at the year 2262, and gives a time with no zone the previous one's.
+    try:
+        time = dt.datetime.fromisoformat(iso)
+    except ValueError:
+        return _NOT_A_TIME
+    return (time - (_UTC_EPOCH if time.tzinfo else _EPOCH)) // _MICROSECOND
+
+
+def _to_iso(text: str, order: str) -> str:
     if not (match := _match(text)):
-        return None
+        return ""
     form = next(form for form in ("ymd", "any", "dmy", "mdy", "ym", "my") if match[form])
     parts = dict(zip(order if form == "any" else form, _PART.findall(match[form].lower()), strict=True))
     year, month = int(parts["y"]), _MONTHS.get(parts["m"], parts["m"])
