@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
-from gpuami.cli.options import FILE
+from gpuami.cli.options import FILE, scheduler_option
 from gpuami.cli.plan import plan
 from gpuami.cli.terminal import note, progress
+from gpuami.cluster import connect
 from gpuami.jobs.batch import run_batch
 from gpuami.jobs.journal import Journal
 from gpuami.jobs.outputs import check_outputs, write_text
@@ -22,7 +23,8 @@ from gpuami.jobs.tables import format_table
 @click.argument("jobs", type=FILE, metavar="JOBS.toml")
 @click.option("--dry-run", is_flag=True, help="Check the file and list its jobs, but run none.")
 @click.option("--force", is_flag=True, help="Also run the jobs that have already finished.")
-def command(jobs: str, dry_run: bool, force: bool) -> None:
+@scheduler_option("Spread the jobs over the workers of this Dask scheduler.")
+def command(jobs: str, dry_run: bool, force: bool, scheduler: str | None) -> None:
     """Run the jobs of a TOML file in one process. A second run does only what is left to do.
 
     Each job gives a JSON line on standard output. A summary goes to standard error.
@@ -43,6 +45,11 @@ def command(jobs: str, dry_run: bool, force: bool) -> None:
     outcomes: Iterator[dict[str, Any]]
     if dry_run:
         outcomes = (step.record("planned") for step in steps)
+    elif scheduler is not None:
+        click.get_current_context().with_resource(connect(scheduler))
+        from gpuami.cluster.batch import ClusterRunner
+
+        outcomes = run_batch(steps, Journal(journal), force, ClusterRunner())
     else:
         outcomes = run_batch(steps, Journal(journal), force)
     records = []

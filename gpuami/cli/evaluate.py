@@ -12,6 +12,7 @@ from gpuami.cli.options import (
     output_option,
     plot_option,
     read_options,
+    scheduler_option,
     seed_option,
 )
 from gpuami.cli.running import JobCommand
@@ -31,6 +32,7 @@ from gpuami.jobs.train import Learner
 @seed_option("Of the folds, and of a forest's draws.")
 @read_options
 @hardware_options
+@scheduler_option()
 def command(learner: Learner | None, cv: int | None, seed: int | None, as_json: bool, **job: Any) -> Evaluate:
     """Score a saved model on DATA, or training settings by cross-validation.
 
@@ -38,5 +40,7 @@ def command(learner: Learner | None, cv: int | None, seed: int | None, as_json: 
     """
     if job["model"] is not None and (cv, learner, seed) != (None, None, None):
         raise click.UsageError("--model is already trained, so it takes no --cv, --seed or training options")
+    if job["model"] is not None and job["scheduler"] is not None:
+        raise click.UsageError("--model streams the file through this process, so it takes no --scheduler")
     as_json = as_json or format_of(job["output"], ("text", "json")) == "json"
     return Evaluate(learner=learner or Learner(), cv=cv or 5, seed=seed or 0, as_json=as_json, **job)

@@ -128,6 +128,10 @@ def output_option(help: str = _OUTPUT) -> Decorator:
     return click.option("-o", "--output", type=FILE, metavar="FILE", help=help)
 
 
+def scheduler_option(help: str = "Shard the columns over the workers of this Dask scheduler.") -> Decorator:
+    return click.option("--scheduler", metavar="ADDRESS", help=help)
+
+
 def seed_option(help: str) -> Decorator:
     """`--seed`, which is None unless it is given."""
     return click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help=f"{help} [default: 0]")

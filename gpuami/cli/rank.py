@@ -11,6 +11,7 @@ from gpuami.cli.options import (
     hardware_options,
     plot_option,
     read_options,
+    scheduler_option,
     seed_option,
     table_options,
 )
@@ -33,6 +34,7 @@ from gpuami.jobs.rank import Rank
 @bundle("scoring", scoring, CRITERION, NORMALISER, MAX_BINS)
 @read_options
 @hardware_options
+@scheduler_option()
 def command(seed: int | None, listing: dict[str, Any], **job: Any) -> Rank:
     """Order the columns of DATA by what they tell about the target."""
     if job["fdr"] is not None and job["select"] is not None:
@@ -42,6 +44,8 @@ def command(seed: int | None, listing: dict[str, Any], **job: Any) -> Rank:
         raise click.UsageError("--seed is for --fdr and --select")
     if selects and job["scoring"].get("criterion", "ami") != "ami":
         raise click.UsageError(f"--fdr and --select test AMI, not --criterion {job['scoring']['criterion']}")
+    if selects and job["scheduler"] is not None:
+        raise click.UsageError("--fdr and --select run in one process, so they take no --scheduler")
     if job["fdr"] != job["fdr"]:  # a range lets NaN through
         raise click.UsageError("--fdr must be a number between 0 and 1")
     return Rank(seed=seed or 0, **listing, **job)

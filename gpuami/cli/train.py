@@ -5,7 +5,14 @@ from typing import Any
 import click
 
 from gpuami.cli.learning import learner_options
-from gpuami.cli.options import FILE, hardware_options, output_option, read_options, seed_option
+from gpuami.cli.options import (
+    FILE,
+    hardware_options,
+    output_option,
+    read_options,
+    scheduler_option,
+    seed_option,
+)
 from gpuami.cli.running import JobCommand
 from gpuami.jobs.train import Learner, Train
 
@@ -17,6 +24,7 @@ from gpuami.jobs.train import Learner, Train
 @seed_option("Of a forest's draws.")
 @read_options
 @hardware_options
+@scheduler_option()
 def command(learner: Learner | None, seed: int | None, **job: Any) -> Train:
     """Grow a tree or a forest on DATA, and print it."""
     learner = learner or Learner()

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from gpuami.jobs.failures import describe
 from gpuami.jobs.job import Job, Listener
@@ -49,17 +49,55 @@ def run_step(step: Step) -> dict[str, Any]:
     return step.record(status, **outcome, seconds=round(time.perf_counter() - start, 3), notes=notes)
 
 
-def run_batch(steps: Iterable[Step], journal: Journal, force: bool = False) -> Iterator[dict[str, Any]]:
-    """Each step's record in turn. Unless `force` is set, what the journal has as finished is skipped."""
+class Runner(Protocol):
+    """Runs up to `places` steps at once."""
+
+    places: int
+
+    def start(self, step: Step) -> None: ...
+
+    def finish(self) -> dict[str, Any]:
+        """The record of the next started step to end."""
+
+
+class LocalRunner:
+    places = 1
+
+    def start(self, step: Step) -> None:
+        self._step = step
+
+    def finish(self) -> dict[str, Any]:
+        return run_step(self._step)
+
+
+def run_batch(
+    steps: Iterable[Step], journal: Journal, force: bool = False, runner: Runner | None = None
+) -> Iterator[dict[str, Any]]:
+    """Each step's record as it ends. Unless `force` is set, what the journal has as finished is skipped."""
+    runner = runner or LocalRunner()
     failed: set[int] = set()
+    running: dict[int, tuple[str, Job]] = {}
+
+    def finish() -> dict[str, Any]:
+        record = runner.finish()
+        key, job = running.pop(record["job"])
+        if record["status"] == "done":
+            journal.add(key, job, record)
+        else:
+            failed.add(record["job"])
+        return record
+
     for step in steps:
+        while len(running) == runner.places or running.keys() & step.needs:
+            yield finish()
         key = journal.key(step.job)
         if lacking := failed.intersection(step.needs):  # an older file of that name would mislead
-            record = step.record("failed", error=f"it needs the output of job {min(lacking)}, which failed")
-        elif not force and (earlier := journal.find(key, step.job)):
-            record = step.record("skipped", result=earlier.get("result"), notes=earlier.get("notes"))
-        elif (record := run_step(step))["status"] == "done":
-            journal.add(key, step.job, record)
-        if record["status"] == "failed":
             failed.add(step.number)
-        yield record
+            yield step.record("failed", error=f"it needs the output of job {min(lacking)}, which failed")
+        elif not force and (earlier := journal.find(key, step.job)):
+            yield step.record("skipped", result=earlier.get("result"), notes=earlier.get("notes"))
+        else:
+            running[step.number] = key, step.job
+            runner.start(step)
+    while running:
+        yield finish()

@@ -1,10 +1,12 @@
 """What all jobs share. A job is a picklable description, and costs nothing until it is run."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpuami.cluster import connect
 from gpuami.devices import Hardware
 from gpuami.files.options import ReadOptions
 from gpuami.jobs.outputs import check_outputs, write_text
@@ -71,11 +73,16 @@ class DataJob(Job):
     data: str
     reading: ReadOptions = field(default_factory=ReadOptions)
     hardware: Hardware = field(default_factory=Hardware, repr=False)  # it is no part of what a job is
+    scheduler: str | None = field(default=None, repr=False)  # nor is the Dask cluster that holds its columns
 
     @property
     def inputs(self) -> list[str]:
         labels = [self.reading.labels] if self.reading.labels else []
         return [*self._files_of(self.data), *labels, *super().inputs]
+
+    def run(self, listener: Listener | None = None) -> Result:
+        with nullcontext() if self.scheduler is None else connect(self.scheduler):
+            return super().run(listener)
 
     def _files_of(self, data: str) -> list[str]:
         is_plink = Path(data).suffix.lower() == ".bed" or self.reading.input_format == "bed"
@@ -85,7 +92,12 @@ class DataJob(Job):
         listener.progress("Reading", None)
         from gpuami.files.reading import read_training
 
-        data = read_training(source or self.data, self.reading, labelled=labelled)
+        if self.scheduler is None:
+            data = read_training(source or self.data, self.reading, labelled=labelled)
+        else:
+            from gpuami.cluster.files import read_spread
+
+            data = read_spread(self.data, self.reading)
         listener.note(data.summary)
         if labelled and data.y is not None and (data.y == data.y[0]).all():
             listener.note("All rows have the same label, so there is nothing to learn; is --target right?")

@@ -83,7 +83,9 @@ class Train(DataJob):
             hardware=self.hardware,
             progress=lambda depth, share: listener.progress(f"Growing, at depth {depth}", share),
         )
-        model = replace(model, schema=replace(model.schema, names=data.names), target=data.target)
+        # A cluster is given numbers alone, so there only the reader knows the words behind them.
+        schema = replace(model.schema, names=data.names) if self.scheduler is None else data.learn()[0]
+        model = replace(model, schema=schema, target=data.target)
         leaves, depth = sum(tree.n_leaves for tree in model.trees), max(tree.depth for tree in model.trees)
         facts: dict[str, Any] = {"rows": len(data.y), "columns": model.schema.n_columns}
         facts |= {"classes": len(model.classes), "leaves": leaves, "depth": depth}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.cluster import is_spread
 from gpuami.data.coding import Coded, encode
 from gpuami.data.edges import BinRule
 from gpuami.data.intake import learn_table
@@ -85,7 +86,7 @@ def score_features(
     or a group that cannot inform, being constant or of one class, scores 0.
 
     Args:
-        X: An array, sparse matrix or frame, shape (n, d).
+        X: An array, sparse matrix or frame, shape (n, d). A Dask array is scored on its cluster.
         y: The class of each row.
         criterion: "ami", "gain" (mutual information in nats), "gain_ratio" or "gini".
         average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max".
@@ -100,15 +101,17 @@ def score_features(
     Returns:
         Shape (d,); with `groups`, shape (n_groups, d), in the groups' sorted order.
     """
-    with pose(
-        X,
-        y,
-        groups,
-        Hardware(device, n_jobs, memory_limit),
-        criterion=criterion,
-        average_method=average_method,
-        categorical_features=categorical_features,
-        max_bins=max_bins,
-    ) as question:
-        scores = question.scores()
+    hardware = Hardware(device, n_jobs, memory_limit)
+    settings: dict[str, Any] = {
+        "criterion": criterion,
+        "average_method": average_method,
+        "max_bins": max_bins,
+    }
+    if is_spread(X):
+        from gpuami.cluster.scoring import score_spread
+
+        scores = score_spread(X, y, groups, hardware, categorical_features, **settings)
+    else:
+        with pose(X, y, groups, hardware, categorical_features=categorical_features, **settings) as question:
+            scores = question.scores()
     return scores[0] if groups is None else scores

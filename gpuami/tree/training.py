@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.cluster import is_spread
 from gpuami.data.coding import Coded, code_blocks, encode
 from gpuami.data.edges import BinRule
 from gpuami.data.intake import learn_table
@@ -29,6 +30,41 @@ from gpuami.tree.splitter import Splitter
 from gpuami.tree.tree import is_lopsided
 
 
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """All that a fit needs beside the table.
+
+    Attributes:
+        rows: The table's row numbers, repeated by their weights.
+        labels: A class for each element of `rows`.
+        seed: A forest's; None for one tree.
+    """
+
+    recipe: Recipe
+    rows: NDArray[np.int32]
+    labels: NDArray[np.int32]
+    hardware: Hardware
+    seed: int | None
+
+    def open(self, matrix: Matrix) -> Device:
+        recipe, d = self.recipe, matrix.shape[1]
+        depth = min(math.log2(len(self.rows)), math.inf if recipe.max_depth is None else recipe.max_depth) + 1
+        if self.seed is not None:
+            depth *= recipe.n_estimators * columns_per_node(recipe.max_features, d) / d
+        return self.hardware.open(cells_of(matrix) * depth, matrix)
+
+    def forest_splitter(self, coded: Coded, trees: slice = slice(None)) -> ForestSplitter:
+        assert self.seed is not None
+        draws = Draws(self.seed, len(coded.exact))
+        return ForestSplitter(coded, self.recipe, draws, np.arange(self.recipe.n_estimators)[trees])
+
+    def accuracy(self, model: Model, votes: NDArray[np.float64]) -> float | None:
+        """The share of rows that their out-of-bag votes get right, of those that have any."""
+        judged = (votes.sum(axis=1) > 0)[self.rows]
+        right = model.weigh(votes).argmax(axis=1)[self.rows[judged]] == self.labels[judged]
+        return float(right.mean()) if len(right) else None
+
+
 def train(
     X: Any,
     y: Any,
@@ -45,7 +81,14 @@ def train(
 ) -> Model:
     """Fits a model. `settings` are those of the algorithm's estimator, such as `max_depth`."""
     recipe = make_recipe(algorithm, **settings)
-    schema, matrix = learn_table(X, categorical_features)
+    matrix: Matrix
+    if spread := is_spread(X):
+        from gpuami.cluster.columns import learn_columns
+        from gpuami.cluster.training import grow_spread
+
+        schema, matrix = learn_columns(X, categorical_features, whole=algorithm == "forest")
+    else:
+        schema, matrix = learn_table(X, categorical_features)
     classes, labels = encode_target(y, matrix.shape[0])
     rows = repeated_rows(sample_weight, len(labels))
     if sample_weight is not None:
@@ -53,28 +96,30 @@ def train(
     weights = np.ones(len(classes))
     if class_weight is not None:
         weights = class_weights(class_weight, classes, np.bincount(labels, minlength=len(classes)))
-    depth = min(math.log2(len(rows)) + 1, math.inf if recipe.max_depth is None else recipe.max_depth + 1)
-    cells = cells_of(matrix) * depth
+    seed = None
     if algorithm == "forest":
-        cells *= (
-            recipe.n_estimators * columns_per_node(recipe.max_features, schema.n_columns) / schema.n_columns
-        )
         settings["random_state"] = seed = draw_seed(random_state)
     params = {**settings, "categorical_features": categorical_features, "class_weight": class_weight}
     model = Model(algorithm, schema, classes, [], weights, recipe.shrinkage, plain(params, weights), target)
-    device = (hardware or Hardware()).open(cells, matrix)
+    lesson = Lesson(recipe, rows, labels, hardware or Hardware(), seed)
+    return (grow_spread if spread else grow_here)(model, matrix, lesson, progress)
+
+
+def grow_here(model: Model, matrix: Matrix, lesson: Lesson, progress: Progress | None) -> Model:
+    """`model` with its trees."""
+    device, rows, labels = lesson.open(matrix), lesson.rows, lesson.labels
     with device.active():
-        coded, level = prepare(device, matrix, schema.categorical, rows, labels, recipe)
-        if algorithm != "forest":
-            tree = grow(Splitter(coded, recipe), level, progress)
-            return replace(model, trees=[prune(tree, recipe, schema.n_columns, weights)])
-        draws = Draws(seed, schema.n_columns)
-        splitter = ForestSplitter(coded, recipe, draws, np.arange(recipe.n_estimators))
+        coded, level = prepare(device, matrix, model.schema.categorical, rows, labels, lesson.recipe)
+        if model.algorithm != "forest":
+            return grow_tree(model, Splitter(coded, lesson.recipe), level, progress)
+        splitter = lesson.forest_splitter(coded)
         model = replace(model, trees=grow_forest(splitter, level, rows, labels, progress))
-        votes = out_of_bag(model, splitter, rows)
-    judged = (votes.sum(axis=1) > 0)[rows]
-    right = model.weigh(votes).argmax(axis=1)[rows[judged]] == labels[judged]
-    return replace(model, out_of_bag_accuracy=float(right.mean()) if len(right) else None)
+        return replace(model, out_of_bag_accuracy=lesson.accuracy(model, out_of_bag(model, splitter, rows)))
+
+
+def grow_tree(model: Model, splitter: Splitter, root: Level, progress: Progress | None) -> Model:
+    tree = grow(splitter, root, progress)
+    return replace(model, trees=[prune(tree, splitter.recipe, model.schema.n_columns, model.class_weight)])
 
 
 def plain(params: dict[str, Any], weights: NDArray[np.float64]) -> dict[str, Any]:

@@ -1,0 +1,91 @@
+"""A Dask array, cut into stripes that each lie whole on one worker."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from dask.array.dispatch import concatenate_lookup
+from distributed import Future
+from numpy.typing import NDArray
+
+from gpuami.cluster.workers import Workers
+from gpuami.data.intake import learn_table
+from gpuami.data.schema import Schema
+from gpuami.devices.level import offsets
+
+
+def shares(length: int, count: int) -> list[slice]:
+    """`range(length)` in up to `count` nearly equal slices, of which none is empty unless all would be."""
+    count = max(min(count, length), 1)
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def known_shape(X: Any) -> tuple[int, int]:
+    if np.isnan(X.shape).any():
+        raise ValueError("X is a Dask array of unknown shape: call X.compute_chunk_sizes() first.")
+    return X.shape
+
+
+def stripes(workers: Workers, X: Any, axis: int, parts: list[slice]) -> list[list[list[Future]]]:
+    """For each of `parts` along `axis`, the rows of chunks that `join` makes it from.
+
+    Chunks are only cut here. Were Dask to merge them too, it could do so for all parts on one worker.
+    """
+    bounds = np.union1d(offsets(np.array(X.chunks[axis])), [part.start for part in parts])
+    chunks = X.rechunk({axis: tuple(np.diff(bounds).tolist())}, method="tasks").to_delayed()
+    futures = iter(workers.client.compute(chunks.ravel().tolist()))
+    grid = [[next(futures) for _ in row] for row in chunks]
+    places = pairwise([*np.searchsorted(bounds, [part.start for part in parts]), len(bounds)])
+    return [[row[start:stop] for row in grid] if axis else grid[start:stop] for start, stop in places]
+
+
+def join(grid: list[list[Any]]) -> Any:
+    def along(axis: int, chunks: list[Any]) -> Any:
+        return chunks[0] if len(chunks) == 1 else concatenate_lookup.dispatch(type(chunks[0]))(chunks, axis)
+
+    return along(0, [along(1, row) for row in grid])
+
+
+def join_schemas(schemas: list[Schema]) -> Schema:
+    first = offsets(np.array([schema.n_columns for schema in schemas])).tolist()
+    return Schema(
+        np.concatenate([schema.kinds for schema in schemas]),
+        np.concatenate([schema.categorical for schema in schemas]),
+        vocabularies={
+            start + column: words
+            for start, schema in zip(first, schemas, strict=False)
+            for column, words in schema.vocabularies.items()
+        },
+    )
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table of plain numbers. Worker i holds all the rows of the columns `parts[i]`, as `matrices[i]`."""
+
+    workers: Workers
+    shape: tuple[int, int]
+    parts: list[slice]
+    matrices: list[Future]
+
+
+def learn_stripe(grid: list[list[Any]], categorical: NDArray[np.bool_]) -> tuple[Schema, Any]:
+    return learn_table(join(grid), categorical)
+
+
+def learn_columns(X: Any, categorical_features: Any, whole: bool = False) -> tuple[Schema, Columns]:
+    """`learn_table` for a Dask array. Each worker gets some columns, or with `whole` one gets all."""
+    n, d = known_shape(X)
+    categorical = learn_table(np.zeros((min(n, 1), d), np.uint8), categorical_features)[0].categorical
+    workers = Workers()
+    parts = shares(d, 1 if whole else len(workers))
+    tables = [
+        workers.submit(i, learn_stripe, grid, categorical[parts[i]])
+        for i, grid in enumerate(stripes(workers, X, 1, parts))
+    ]
+    schemas, matrices = (
+        [workers.submit(i, itemgetter(item), table) for i, table in enumerate(tables)] for item in (0, 1)
+    )
+    return join_schemas(workers.gather(schemas)), Columns(workers, (n, d), parts, matrices)

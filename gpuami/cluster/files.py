@@ -1,0 +1,140 @@
+"""Putting a data file's columns on the workers, as a Dask array of plain numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import Future
+
+from gpuami.cluster.columns import join_schemas, shares
+from gpuami.cluster.workers import Workers
+from gpuami.data.schema import Schema
+from gpuami.exports.wording import counted
+from gpuami.files.dataset import Dataset
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_training
+from gpuami.files.roles import find_name, roles_for_training
+from gpuami.files.sources import open_source
+
+Reader = Callable[[str, ReadOptions, slice], Dataset]  # gives a run of the file's feature columns
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SpreadDataset(Dataset):
+    """`X` is on the cluster, and is already the numbers that `schema` describes."""
+
+    schema: Schema
+
+    def learn(self) -> tuple[Schema, Any]:
+        return self.schema, self.X
+
+
+def read_npy(path: str, options: ReadOptions, part: slice) -> Dataset:
+    """The file is mapped, so the columns that are ignored are never loaded."""
+    with open_source(path, options) as file:
+        others = roles_for_training(file, options, True).features
+    del others[part]
+    data = read_training(path, replace(options, ignore=(*options.ignore, *(j + 1 for j in others))))
+    return replace(data, X=np.array(data.X)) if isinstance(data.X, np.memmap) else data
+
+
+def read_parquet(path: str, options: ReadOptions, part: slice) -> Dataset:
+    """Copies the columns to a file of their own, which is then read by the rules for any file."""
+    with open_source(path, options) as file:
+        roles, names = roles_for_training(file, options, True), file.names or []
+    import pyarrow as pa
+    from pyarrow import feather, parquet
+
+    def name(given: str | int) -> str:
+        return names[find_name(given, names, len(names), "--categorical")]
+
+    kept = dict.fromkeys(names[j] for j in sorted([*roles.features[part], *roles.aside]) if names[j])
+    with pa.OSFile(path) as opened:
+        table = parquet.ParquetFile(opened).read(list(kept), use_pandas_metadata=True)
+    # Positions change in the copy, so the options must give names.
+    named: dict[str, Any] = {
+        role: names[j] or None
+        for role in ("target", "id", "groups")
+        if (j := getattr(roles, role)) is not None
+    }
+    if options.categorical != ("all",) or "all" in names:
+        named["categorical"] = tuple(column for column in map(name, options.categorical) if column in kept)
+    index = set(table.column_names).intersection(names).difference(kept)
+    with TemporaryDirectory() as folder:
+        feather.write_feather(table, copy := str(Path(folder, "columns.arrow")), "uncompressed")
+        del table
+        try:
+            return read_training(copy, replace(options, input_format=None, ignore=tuple(index), **named))
+        except ValueError as error:
+            raise ValueError(str(error).replace(copy, path)) from None
+
+
+READERS: dict[bytes, Reader] = {b"\x93NUM": read_npy, b"PAR1": read_parquet}
+
+
+def read_part(reader: Reader, path: str, options: ReadOptions, part: slice) -> tuple[Any, ...]:
+    """The matrix, and what the client needs to know. Only the first part repeats what describes the rows."""
+    if not Path(path).is_file():
+        raise ValueError(f"a Dask worker cannot find {path}; put it where all workers see it by that name")
+    data = reader(path, options, part)
+    schema, matrix = data.learn()
+    return matrix, (schema, None if part.start else replace(data, X=None))
+
+
+def read_spread(source: str, options: ReadOptions) -> SpreadDataset:
+    """`read_training` for a cluster. Workers read their own columns where the format allows it."""
+    workers, reader = Workers(), None
+    if source != "-" and Path(source).is_file() and not options.number_repeats:
+        with Path(source).open("rb") as file:
+            reader = READERS.get(file.read(4))
+    data, schema, parts, matrices = (
+        read_on_workers(workers, reader, source, options) if reader else read_here(workers, source, options)
+    )
+    assert data.y is not None
+    # The dtype is nominal: each chunk keeps its own.
+    chunks = [
+        da.from_delayed(matrix, (len(data.y), part.stop - part.start), np.float64)
+        for matrix, part in zip(matrices, parts, strict=True)
+    ]
+    known = {"X": da.concatenate(chunks, axis=1), "names": schema.names, "categorical": schema.categorical}
+    return SpreadDataset(**vars(data) | known, schema=schema)
+
+
+Placed = tuple[Dataset, Schema, list[slice], list[Future]]
+
+
+def read_here(workers: Workers, source: str, options: ReadOptions) -> Placed:
+    """Scattered data cannot be made again, but a task that held it would stay in the scheduler's memory."""
+    data = read_training(source, options)
+    schema, matrix = data.learn()
+    parts = shares(schema.n_columns, len(workers))
+    matrices = [
+        workers.client.scatter(matrix[:, part], workers=[address], hash=False)
+        for address, part in zip(workers.addresses, parts, strict=False)
+    ]
+    return data, schema, parts, matrices
+
+
+def read_on_workers(workers: Workers, reader: Reader, source: str, options: ReadOptions) -> Placed:
+    with open_source(source, options) as file:
+        parts = shares(len(roles_for_training(file, options, True).features), len(workers))
+    options = replace(options, labels=options.labels and str(Path(options.labels).absolute()))
+    path = str(Path(source).absolute())
+    read = [workers.submit(i, read_part, reader, path, options, part) for i, part in enumerate(parts)]
+    matrices, facts = (
+        [workers.submit(i, itemgetter(item), r) for i, r in enumerate(read)] for item in (0, 1)
+    )
+    schemas, (data, *_) = zip(*workers.gather(facts), strict=True)
+    names = [name for schema in schemas for name in schema.names]
+    schema = replace(join_schemas(list(schemas)), names=names)
+    summary = (
+        f"Read {counted(len(data.y), 'row')} x {counted(len(names), 'column')} from {source}, "
+        f"on {counted(len(parts), 'worker')}; {schema.categorical.sum():,} categorical; "
+        f"labels from {options.labels or repr(data.target)}"
+    ) + f"; left out {data.n_unlabelled:,} with no label" * bool(data.n_unlabelled)
+    return replace(data, summary=summary), schema, parts, matrices

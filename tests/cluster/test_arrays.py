@@ -1,0 +1,126 @@
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import sparse
+
+import gpuami
+from gpuami.cluster.splitter import ShardedSplitter
+from gpuami.cluster.workers import Workers
+from gpuami.tree.file import save_model
+from gpuami.tree.training import train
+from tests.tables import assert_same_model, random_table, real_table
+
+NUMPY = {"device": "numpy"}
+
+
+def mixed_table():
+    """Real and whole-number columns with holes. The last repeats the first, so shards tie."""
+    whole, y = random_table(1, n=400, d=6)
+    real = np.random.default_rng(0).standard_normal((400, 2)) + 0.4 * y[:, None]
+    return np.column_stack([whole[:, :3], real, whole[:, 3:], whole[:, 0]]), y
+
+
+@pytest.mark.parametrize("algorithm", ["ami", "aid3", "id3", "c45", "cart", "forest"])
+def test_every_algorithm_gives_the_same_model_file(client, tmp_path, algorithm):
+    X, y = mixed_table()
+    settings = {"categorical_features": [1, 7], "sample_weight": np.arange(400) % 3, "max_depth": 5}
+    settings |= {"n_estimators": 5, "random_state": 3} if algorithm == "forest" else {}
+    for name, table in ("here", X), ("spread", da.from_array(X, (150, 4))):
+        model = train(table, y, algorithm, hardware=gpuami.devices.Hardware("numpy"), **settings)
+        save_model(model, tmp_path / name)
+    assert (tmp_path / "here").read_bytes() == (tmp_path / "spread").read_bytes()
+    used = np.concatenate([tree.column for tree in model.trees])
+    assert ((used >= 0) & (used < 4)).any() and (used >= 4).any()
+
+
+@pytest.mark.parametrize("case", ["within bins", "rare class", "sparse", "text", "one column"])
+def test_hard_tables_give_the_same_tree(client, case):
+    X, y = real_table(0, 300, 4)
+    settings = {"max_depth": 4}
+    if case == "within bins":  # two bins are soon used up, in one shard before the other
+        settings = {"max_bins": 2, "prune": False, "max_depth": 7}
+    elif case == "rare class":
+        y = X[:, 3] > 1.8
+    elif case == "sparse":
+        X = sparse.csr_array(X * (X > 0.3))
+    elif case == "text":
+        X = np.array(["low", "middle", "high"])[np.digitize(X, [-0.5, 0.5])]
+    else:
+        X = X[:, :1]
+    spread = da.from_array(X, (120, 3), asarray=False)
+    here = gpuami.AMITreeClassifier(**settings, **NUMPY).fit(X, y)
+    there = gpuami.AMITreeClassifier(**settings, **NUMPY).fit(spread, da.from_array(y, 100))
+    assert_same_model(here, there)
+    assert here.get_n_leaves() > 1 and here.to_text() == there.to_text()
+    np.testing.assert_array_equal(there.predict(spread), here.predict(X))
+
+
+@pytest.mark.parametrize("chunks", [(-1, 2), (70, -1), (-1, -1)])
+def test_scores_and_predictions_are_the_same(client, chunks):
+    X, y = mixed_table()
+    spread = da.from_array(X, chunks)
+    for settings in {}, {"groups": np.arange(400) % 3, "categorical_features": [5], "criterion": "gini"}:
+        np.testing.assert_array_equal(
+            gpuami.score_features(spread, y, **settings, **NUMPY),
+            gpuami.score_features(X, y, **settings, **NUMPY),
+        )
+    model = gpuami.AMITreeClassifier(**NUMPY).fit(X, y)
+    for method in model.predict, model.predict_proba, model.apply:
+        np.testing.assert_array_equal(method(spread), method(X), strict=True)
+
+
+def test_bad_input_is_refused_as_in_one_process(client):
+    X, y = mixed_table()
+    spread, tree = da.from_array(X, (150, 4)), gpuami.AMITreeClassifier(**NUMPY)
+    with pytest.raises(ValueError, match="X has 400 rows, and y has 399"):
+        tree.fit(spread, y[1:])
+    with pytest.raises(ValueError, match="compute_chunk_sizes"):
+        tree.fit(spread[spread[:, 3] > 0], y)
+    with pytest.raises(ValueError, match="max_bins must be"):
+        gpuami.score_features(spread, y, max_bins=1)
+    with pytest.raises(ValueError, match="X has 8 features, but AMITreeClassifier is expecting 9"):
+        tree.fit(X, y).predict(spread[:, 1:])
+
+
+def test_without_a_client_the_array_is_computed_here():
+    X, y = mixed_table()
+    np.testing.assert_array_equal(
+        gpuami.score_features(da.from_array(X, 100), y), gpuami.score_features(X, y)
+    )
+
+
+def test_shards_stay_put_and_a_level_sends_what_the_docs_say(client, monkeypatch):
+    n, d = 20_000, 200
+    X = da.random.default_rng(0).integers(0, 3, (n, d), dtype=np.uint8, chunks=(5000, d))
+    y = (X[:, :3].sum(axis=1) + X[:, -3:].sum(axis=1) > 6).compute(scheduler="synchronous")
+    share, gather, choose = Workers.share, Workers.gather, ShardedSplitter.choose
+    levels, homes = [{"down": 0, "up": 0}], set()
+
+    def measured_share(self, value):
+        levels[-1]["down"] += len(pickle.dumps(value, 5))
+        return share(self, value)
+
+    def measured_gather(self, futures):
+        results = gather(self, futures)
+        levels[-1]["up"] += len(pickle.dumps(results, 5))
+        return results
+
+    def measured_choose(self, level, *args):
+        levels.append({"down": 0, "up": 0, "rows": level.first_row[-1], "nodes": len(level)})
+        records = choose(self, level, *args)
+        holders = client.who_has(self.shards)
+        homes.add(tuple(tuple(holders[shard.key]) for shard in self.shards))
+        return records
+
+    monkeypatch.setattr(Workers, "share", measured_share)
+    monkeypatch.setattr(Workers, "gather", measured_gather)
+    monkeypatch.setattr(ShardedSplitter, "choose", measured_choose)
+    gpuami.AMITreeClassifier(max_depth=5, prune=False, **NUMPY).fit(X, y)
+    assert homes == {tuple((address,) for address in sorted(client.nthreads()))}
+    assert len(levels) == 6
+    for level in levels[1:]:
+        rows, nodes = level["rows"], level["nodes"]
+        assert 0 <= level["down"] - (2 * rows + 32 * nodes) < 1000
+        assert 0 <= level["up"] - (rows // 8 + (64 * 2 + 124) * nodes) < 2000

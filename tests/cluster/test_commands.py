@@ -1,0 +1,86 @@
+# ruff: noqa: F811 (the fixtures are imported)
+import json
+import socket
+import sys
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from tests.cli.conftest import loans, refusal, run  # noqa: F401 (fixtures)
+
+pytestmark = pytest.mark.usefixtures("loans")
+
+
+@pytest.fixture
+def scheduler(shared_client):
+    return f"--scheduler {shared_client.scheduler.address}"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "loans.csv",
+        "loans.parquet --categorical 4",
+        "loans.npy --target 2 --categorical 3",
+        "loans.svm",
+    ],
+)
+def test_commands_give_the_same_results(run, loans, scheduler, data):
+    loans.set_axis(np.arange(300) ** 2).to_parquet("loans.parquet")
+    numbers = np.column_stack([loans.income, loans.repaid == "yes", loans.noise, loans.home == "own"])
+    np.save("loans.npy", numbers)
+    dump_svmlight_file(numbers[:, [0, 2, 3]], numbers[:, 1], "loans.svm")
+    for line in (
+        "rank {} --format csv",
+        "evaluate {} --cv 2 --max-depth 2 --json",
+        "train {} -o m --max-depth 3",
+    ):
+        line = line.format(data) + " --device numpy"
+        assert run(line).stdout == run(f"{line.replace('-o m', '-o spread')} {scheduler}").stdout
+    assert Path("m").read_bytes() == Path("spread").read_bytes()
+
+
+def test_only_workers_read_a_file_of_columns(run, loans, scheduler, monkeypatch):
+    loans.to_parquet("loans.parquet")
+    monkeypatch.setattr("gpuami.cluster.files.read_training", None)
+    result = run(f"rank loans.parquet --top 1 --format csv --device numpy {scheduler}")
+    assert "Read 300 rows x 3 columns from loans.parquet, on 2 workers; 1 categorical" in result.stderr
+    assert result.stdout == run("rank loans.csv --top 1 --format csv").stdout
+
+
+def test_batch_spreads_jobs_and_keeps_their_order_of_need(run, scheduler):
+    Path("jobs.toml").write_text("""
+        defaults = { device = "numpy" }
+        job = [
+          { command = "train", data = ["loans.csv", "absent.csv"], output = "{data}.model" },
+          { command = "predict", model = "*.model", data = "loans.csv", output = "out/{model}.csv" },
+        ]
+    """)
+
+    def statuses():
+        records = map(json.loads, run(f"batch jobs.toml {scheduler}", 1).stdout.splitlines())
+        return {record["output"]: record["status"] for record in records}
+
+    failed = {"absent.model": "failed", "out/absent.csv": "failed"}
+    assert statuses() == failed | {"loans.model": "done", "out/loans.csv": "done"}
+    assert statuses() == failed | {"loans.model": "skipped", "out/loans.csv": "skipped"}
+    assert run("train loans.csv").stdout == run("show loans.model").stdout
+    assert Path("out/loans.csv").read_text() == run("predict loans.model loans.csv").stdout
+
+
+def test_an_unreachable_scheduler_gives_one_line(run):
+    with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
+        closed.bind(("127.0.0.1", 0))  # reserved, but nothing listens
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        (line,) = run(f"train loans.csv --scheduler {address}", 1).stderr.splitlines()
+    assert line.startswith(f"Error: no Dask scheduler answers at {address}")
+
+
+def test_what_cannot_be_spread_is_refused(refusal, scheduler, monkeypatch):
+    assert "take no --scheduler" in refusal(f"rank loans.csv --fdr 0.1 {scheduler}", 2)
+    assert "takes no --scheduler" in refusal(f"evaluate loans.csv --model m {scheduler}", 2)
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "pip install 'dask[array,distributed]'" in refusal(f"train loans.csv {scheduler}")
