@@ -62,6 +62,7 @@ class Classifier(ClassifierMixin, TableEstimator):
 
         Args:
             X: An array, sparse matrix or frame, shape (n, d). NaN is missing.
+                A Dask array is fitted on its cluster.
             y: The class of each row.
             sample_weight: Whole numbers, which mean repeated rows.
         """
