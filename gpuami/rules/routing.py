@@ -11,15 +11,21 @@ def first_at_least(ascending: Array, first: Lane, size: Lane, value: Lane) -> La
     while any_lane(size > 1):
         half = size >> 1
         # A lane that has finished reads its own element and moves by nothing.
-        first = first + half * (ascending[first + half - (half > 0)] < value)
+        first = where(ascending[first + half - (half > 0)] < value, first + half, first)
         size = size - half
     return first
 
 
 def code_of(bins: Bins, column: Lane, value: Lane) -> Lane:
     """A value's code, and whether the value is missing or is that code's very edge."""
+    return code_at(
+        bins, column, value, first_at_least(bins.edges, bins.first[column], bins.size[column], value)
+    )
+
+
+def code_at(bins: Bins, column: Lane, value: Lane, edge: Lane) -> Lane:
+    """The same, given the position of the value's edge."""
     first = bins.first[column]
-    edge = first_at_least(bins.edges, first, bins.size[column], value)
     absent = value != value
     return where(absent, bins.missing[column], edge - first), absent | (bins.edges[edge] == value)
 

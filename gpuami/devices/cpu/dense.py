@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from numpy import int32, uint8
 
-from gpuami.devices.cpu.compiler import SORT_LANES, bare, inline, kernel, prefetch, routine
-from gpuami.devices.cpu.sink import Sink, scan_groups
+from gpuami.devices.cpu.compiler import inline, kernel, routine
+from gpuami.devices.cpu.intrinsics import SORT_LANES, bare, prefetch
+from gpuami.devices.cpu.sieve import can_sieve, is_hopeless
+from gpuami.devices.cpu.sink import Sink, best_so_far, scan_groups
 from gpuami.devices.cpu.sorting import bits, merge_keys, sort_by_code, sort_lanes
+from gpuami.rules.criteria import SLACK
 from gpuami.rules.lanes import int64
 from gpuami.rules.layout import MISSING, Array, Nodes, Runs, Search
 
@@ -107,17 +110,13 @@ def compare_columns(
 
 
 @routine
-def histogram_columns(
-    block: Codes, nodes: Nodes, node: int, columns: tuple[int, int], space: Space, runs: Runs
-) -> None:
-    """A group for each column, from `table[label, column, code]`."""
+def count_columns(block: Codes, nodes: Nodes, node: int, columns: tuple[int, int], table: Array) -> None:
+    """Adds to `table[label, column, code]`, whose labels lie `LINE` further apart than they need."""
     start, n_columns = columns
     first_class = nodes.first_class[node]
-    n_classes = nodes.first_class[node + 1] - first_class
-    codes, table, width = block.codes, space.table, block.width
-    label_step = n_columns * width + LINE
+    codes, width = block.codes, block.width
     entry, last = nodes.first_row[node], nodes.first_row[node + 1] - 1
-    for label in range(n_classes):
+    for label in range(nodes.first_class[node + 1] - first_class):
         stop = entry + nodes.totals[first_class + label]
         for i in range(entry, stop):
             ahead = block.rows[min(i + AHEAD, last)] * block.row_step + start
@@ -125,23 +124,49 @@ def histogram_columns(
             prefetch(codes, ahead + n_columns - 1)
             line = block.rows[i] * block.row_step + start
             for j in range(n_columns):
-                table[label * label_step + j * width + codes[line + j]] += 1
+                table[label * (n_columns * width + LINE) + j * width + codes[line + j]] += 1
         entry = stop
-    cell = 0
-    for j in range(n_columns):
-        at, code, label = j * width, 0, 0
-        for _ in range(width * n_classes):
-            count = table[at]
-            table[at] = 0
-            runs.value[cell] = MISSING if code == block.missing else code
-            runs.label[cell] = label
-            runs.count[cell] = count
-            cell += count > 0
-            wraps = label + 1 == n_classes
-            code += wraps
-            at = j * width + code if wraps else at + label_step
-            label = 0 if wraps else label + 1
-        runs.first[j + 1] = cell
+
+
+@routine
+def list_cells(block: Codes, table: Array, form: tuple[int, int, int], runs: Runs) -> None:
+    """One group, from a column of the table. `form` is (its start, the step between labels, labels)."""
+    start, label_step, n_classes = form
+    cell, at, code, label = 0, start, 0, 0
+    for _ in range(block.width * n_classes):
+        count = table[at]
+        runs.value[cell] = MISSING if code == block.missing else code
+        runs.label[cell] = label
+        runs.count[cell] = count
+        cell += count > 0
+        wraps = label + 1 == n_classes
+        code += wraps
+        at = start + code if wraps else at + label_step
+        label = 0 if wraps else label + 1
+    runs.first[1] = cell
+
+
+@routine
+def scan_histograms(
+    search: Search, nodes: Nodes, block: Codes, table: Array, runs: Runs, sink: Sink, job: Array
+) -> None:
+    index, node, start, stop = job
+    n_classes, width = nodes.first_class[node + 1] - nodes.first_class[node], block.width
+    label_step = (stop - start) * width + LINE
+    sieved = can_sieve(search, n_classes, runs.style, width)
+    count_columns(block, nodes, node, (start, stop - start), table)
+    runs.node[0] = node
+    for j in range(stop - start):
+        first, second, floor = j * width, j * width + label_step, best_so_far(sink, index) - SLACK
+        if sieved and floor > 0:
+            whole = block.missing < 0 or table[first + block.missing] + table[second + block.missing] == 0
+            if whole and is_hopeless(search, nodes, node, (table, first, second, width), floor):
+                continue
+        list_cells(block, table, (first, label_step, n_classes), runs)
+        runs.column[0] = block.columns[node * block.column_step + start + j]
+        scan_groups(search, nodes, runs, (int64(0), int64(1)), sink, index)
+    for at in range(n_classes * label_step):
+        table[at] = 0
 
 
 @routine
@@ -189,9 +214,11 @@ def scan_job(
 ) -> None:
     index, node, start, stop = job
     size = nodes.first_row[node + 1] - nodes.first_row[node]
-    cells = block.width * (nodes.first_class[node + 1] - nodes.first_class[node])
+    n_classes = nodes.first_class[node + 1] - nodes.first_class[node]
+    cells = block.width * n_classes
+    sieved = can_sieve(search, n_classes, runs.style, block.width) and stop - start >= 16
     networked = size <= NETWORK_ROWS and cells < 1 << 29
-    tabled = cells <= (size + 16 if networked else 4 * size) and cells <= HISTOGRAM_CELLS
+    tabled = cells <= (size + 16 if networked and not sieved else 4 * size) and cells <= HISTOGRAM_CELLS
     compared = (
         block.width <= FEW_CODES and stop - start >= 64 and cells <= min(2 * size + 16, COMPARED_CELLS // 64)
     )
@@ -202,7 +229,11 @@ def scan_job(
             compare_columns(block, nodes, node, (start, lanes), space, runs)
         elif tabled:
             groups = min(stop - start, HISTOGRAM_COLUMNS, HISTOGRAM_CELLS // cells)
-            histogram_columns(block, nodes, node, (start, groups), space, runs)
+            scan_histograms(
+                search, nodes, block, space.table, runs, sink, (index, node, start, start + groups)
+            )
+            start += groups
+            continue
         elif networked:
             groups = min(stop - start, SORT_LANES)
             sort_columns(block, nodes, node, (start, groups), space, runs)

@@ -1,6 +1,8 @@
 """The device that runs compiled kernels on the host's threads."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Matrix, R, is_sparse, stored
 from gpuami.devices.blocks import Block, DenseBlock, code_type
-from gpuami.devices.cpu import moves
+from gpuami.devices.cpu import coding, moves
 from gpuami.devices.cpu.scanner import SMALLEST_TASK, Scanner, entries, read_only
 from gpuami.devices.cpu.sink import Sink, scan_listed
 from gpuami.devices.level import Level
@@ -17,6 +19,7 @@ from gpuami.devices.numpy.device import NumpyDevice
 from gpuami.devices.records import Records, best_records, no_splits
 from gpuami.rules.layout import LEAF, N_FIELDS, Array, Bins, Branches, Runs, Stored
 
+CACHED_BYTES = 1 << 21  # a table of codes this small can be read in any order
 BYTES_PER_ENTRY = 64  # a thread's keys and runs, for a node that holds every stored entry
 
 
@@ -52,34 +55,47 @@ class CpuDevice(NumpyDevice):
         self, matrix: Matrix, columns: NDArray[np.int32], bins: Bins, dtype: Any
     ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
         matrix, n_rows, n_columns = read_only(matrix), len(matrix), len(columns)
-        codes, flags = np.empty((n_rows, n_columns), dtype), np.zeros((2, n_columns), bool)
+        codes = np.empty((n_rows, n_columns), dtype)
 
-        def encode_rows(start: int, stop: int) -> None:
-            moves.encode(matrix, columns, bins, codes, flags, (start, stop, 0, n_columns))
+        by_rows = n_rows >= n_columns
 
-        self.by_ranges(encode_rows, n_rows, min(4 * n_columns, SMALLEST_TASK))
-        return codes, flags[0], flags[1]
+        def encode_range(start: int, stop: int) -> NDArray[np.bool_]:
+            flags = np.zeros((2, n_columns), bool)
+            span = (start, stop, 0, n_columns) if by_rows else (0, n_rows, start, stop)
+            coding.encode(matrix, columns, bins, codes, flags, coding.make_tile(), span)
+            return flags
+
+        inexact, absent = reduce(or_, self.by_ranges(encode_range, max(codes.shape), min(*codes.shape, 1024)))
+        return codes, inexact, absent
 
     def encode_values(self, values: Array, columns: Array, bins: Bins) -> Array:
         codes = np.empty(len(values), np.int32)
         self.by_ranges(
-            lambda i, j: moves.encode_values(values[i:j], columns[i:j], bins, codes[i:j]), len(codes)
+            lambda i, j: coding.encode_values(values[i:j], columns[i:j], bins, codes[i:j]), len(codes)
         )
         return codes
 
     def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
         out = np.empty((len(level.rows), positions.shape[1]), code_type(width))
 
+        if isinstance(block, DenseBlock):
+            codes, node = read_only(block.codes), level.segment_node.repeat(level.totals)
+            order = np.arange(len(node), dtype=np.int32)
+            if codes.nbytes > CACHED_BYTES and len(order) > len(codes):
+                counts = np.bincount(level.rows)
+                order = self.regroup(order, level.rows, counts, counts > 0)
+
+            def gather_range(start: int, stop: int) -> None:
+                moves.gather(codes, level.rows, node, positions, out, order[start:stop])
+
+            self.by_ranges(gather_range, len(order), min(positions.shape[1], 1024))
+            return out
+
         def gather_nodes(part: slice) -> None:
-            if isinstance(block, DenseBlock):
-                moves.gather(
-                    read_only(block.codes), level.rows, level.first_row, positions, out, part.start, part.stop
-                )
-            else:
-                space = np.full(len(block.columns) + 1, -1, np.int32), width - 1
-                moves.gather_stored(
-                    entries(block, level), level.first_row, positions, out, space, part.start, part.stop
-                )
+            space = np.full(len(block.columns) + 1, -1, np.int32), width - 1
+            moves.gather_stored(
+                entries(block, level), level.first_row, positions, out, space, part.start, part.stop
+            )
 
         share = max(out.size // (2 * self.threads), SMALLEST_TASK) // positions.shape[1]
         self.map(gather_nodes, list(batches(level.sizes, share)))
@@ -141,7 +157,7 @@ class CpuDevice(NumpyDevice):
         columns, branches = read_only(columns), Branches(*map(read_only, branches))
 
         def descend_rows(start: int, stop: int) -> None:
-            moves.descend(source, columns, branches, ends, np.empty(moves.TILE_ROWS, np.int64), start, stop)
+            moves.descend(source, columns, branches, ends, np.empty(moves.MOVING_ROWS, np.int64), start, stop)
 
         if columns[0] != LEAF:
             self.by_ranges(descend_rows, len(ends), cost=8)

@@ -1,17 +1,18 @@
-"""Kernels that code values and route rows. Each works on the range that its thread is given."""
+"""Kernels that gather values and route rows. Each works on the range that its thread is given."""
 
 from typing import Any, NamedTuple
 
 from numba.core import types
 from numpy import float64, int64, uint64
 
-from gpuami.devices.cpu.compiler import bare, implement, kernel
+from gpuami.devices.cpu.compiler import implement, kernel
+from gpuami.devices.cpu.intrinsics import bare, prefetch
 from gpuami.rules.expectation import x_log_x
-from gpuami.rules.layout import LEAF, STOP, Array, Bins, Branches
-from gpuami.rules.routing import child_of, code_of, first_at_least, stored_value
+from gpuami.rules.layout import LEAF, STOP, Array, Branches
+from gpuami.rules.routing import child_of, first_at_least, stored_value
 
-TILE_COLUMNS = 16
-TILE_ROWS = 64
+MOVING_ROWS = 64
+AHEAD = 8
 
 
 class Segments(NamedTuple):
@@ -31,7 +32,7 @@ def read(matrix: Any, row: int, column: int) -> float:
 @implement(read)
 def choose_read(matrix: Any, row: Any, column: Any) -> Any:
     if isinstance(matrix, types.Array):
-        return lambda matrix, row, column: float64(matrix[row, column])
+        return lambda matrix, row, column: float64(matrix[uint64(row), uint64(column)])
     return stored_value
 
 
@@ -42,36 +43,6 @@ def fill_logs(out: Array, start: int, stop: int, unit: float) -> None:
 
 
 @kernel
-def encode(matrix: Array, columns: Array, bins: Bins, codes: Array, flags: Array, span: Array) -> None:
-    """Codes `span`: (first row, end row, first position, end position), a cache-sized tile at a time.
-
-    `flags` has a row for "a value is not an edge" and one for "a value is missing".
-    """
-    edges = bare(bins)
-    for left in range(span[2], span[3], TILE_COLUMNS):
-        for top in range(span[0], span[1], TILE_ROWS):
-            for position in range(left, min(left + TILE_COLUMNS, span[3])):
-                column = columns[position]
-                exact, present = True, True
-                for row in range(top, min(top + TILE_ROWS, span[1])):
-                    value = float64(matrix[row, column])
-                    codes[row, position], is_edge = code_of(edges, column, value)
-                    exact &= is_edge
-                    present &= value == value
-                # Threads share these, so they are written only when they change.
-                if not exact and not flags[0, position]:
-                    flags[0, position] = True
-                if not present and not flags[1, position]:
-                    flags[1, position] = True
-
-
-@kernel
-def encode_values(values: Array, columns: Array, bins: Bins, codes: Array) -> None:
-    for i in range(len(values)):
-        codes[i] = code_of(bare(bins), columns[i], values[i])[0]
-
-
-@kernel
 def take(
     matrix: Any, rows: Array, first_row: Array, columns: Array, out: Array, start: int, stop: int
 ) -> None:
@@ -79,21 +50,25 @@ def take(
     while start < stop:
         end, column = min(first_row[node + 1], stop), columns[node]
         for i in range(start, end):
-            out[i] = read(matrix, rows[i], column)
+            out[uint64(i)] = read(matrix, rows[uint64(i)], column)
         start, node = end, node + 1
 
 
 @kernel
-def gather(
-    codes: Array, rows: Array, first_row: Array, positions: Array, out: Array, start: int, stop: int
-) -> None:
-    last = codes.shape[1] - 1
-    for node in range(start, stop):
-        for i in range(first_row[node], first_row[node + 1]):
-            row = uint64(rows[i])
-            for j in range(positions.shape[1]):
-                position = positions[node, j]
-                out[i, j] = codes[row, uint64(min(position, last))] * (position <= last)
+def gather(codes: Array, rows: Array, node_of: Array, positions: Array, out: Array, entries: Array) -> None:
+    """Fills these rows of `out`. In order of their rows, many trees share each read of the table."""
+    last, k = codes.shape[1] - 1, positions.shape[1]
+    for at in range(len(entries)):
+        coming = entries[min(at + AHEAD, len(entries) - 1)]
+        prefetch(rows, coming)
+        prefetch(node_of, coming)
+        for j in range(0, k, 64):
+            prefetch(out, coming * k + j)
+        i = uint64(entries[at])
+        row, node = uint64(rows[i]), uint64(node_of[i])
+        for j in range(uint64(k)):
+            position = positions[node, j]
+            out[i, j] = codes[row, uint64(min(position, last))] * (position <= last)
 
 
 @kernel
@@ -125,14 +100,15 @@ def gather_stored(
 def assign(
     values: Array, segments: Segments, branches: Branches, out: Array, counts: Array, start: int, stop: int
 ) -> None:
+    tree = bare(branches)
     segment = first_at_least(segments.first_entry, 1, len(segments.node), start + 1) - 1
     while start < stop:
         end, node = min(segments.first_entry[segment + 1], stop), segments.node[segment]
         first_slot, step = segments.first_slot[segment], segments.n_classes[node]
         for i in range(start, end):
-            slot = first_slot + child_of(bare(branches), node, values[i]) * step
-            out[i] = slot
-            counts[slot] += 1
+            slot = first_slot + child_of(tree, node, values[uint64(i)]) * step
+            out[uint64(i)] = slot
+            counts[uint64(slot)] += 1
         start, segment = end, segment + 1
 
 
@@ -158,11 +134,11 @@ def descend(
         while n_moving:
             n_left = 0
             for i in range(n_moving):
-                row = moving[i]
-                node = int64(out[row])
-                child = child_of(tree, node, read(matrix, row, columns[node]))
-                node = node if child == STOP else child
-                out[row] = node
-                moving[n_left] = row
-                n_left += (child != STOP) & (columns[node] != LEAF)
+                row = moving[uint64(i)]
+                node = int64(out[uint64(row)])
+                child = child_of(tree, node, read(matrix, row, columns[uint64(node)]))
+                if child != STOP:
+                    out[uint64(row)] = child
+                    moving[uint64(n_left)] = row
+                    n_left += columns[uint64(child)] != LEAF
             n_moving = n_left

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
 from gpuami.devices.cpu import dense, sparse
-from gpuami.devices.cpu.compiler import SORT_LANES
+from gpuami.devices.cpu.intrinsics import SORT_LANES
 from gpuami.devices.cpu.sink import Sink
 from gpuami.devices.cpu.sorting import RADIX_BITS
 from gpuami.devices.level import Level, ranges

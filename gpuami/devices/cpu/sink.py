@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from gpuami.devices.cpu.compiler import bare, kernel, routine
+from numpy import inf
+
+from gpuami.devices.cpu.compiler import inline, kernel, routine
+from gpuami.devices.cpu.intrinsics import bare
 from gpuami.rules.criteria import SLACK, rank_key
 from gpuami.rules.layout import COLUMN, N_FIELDS, SCORE, Array, Nodes, Runs, Search
 from gpuami.rules.walk import scan_pair, write_record
@@ -24,6 +27,12 @@ class Sink(NamedTuple):
     n_fields: int
 
 
+@inline
+def best_so_far(sink: Sink, job: int) -> float:
+    """The score that a pair must match to be kept."""
+    return -inf if sink.n_columns else sink.records[job * N_FIELDS + SCORE]
+
+
 @routine
 def scan_groups(
     search: Search, nodes: Nodes, runs: Runs, groups: tuple[int, int], sink: Sink, job: int
@@ -36,9 +45,9 @@ def scan_groups(
             at = job * N_FIELDS
             if sink.n_columns:
                 at = (runs.node[group] * sink.n_columns + column) * sink.n_fields
-            best = -1e300 if sink.n_columns else records[at + SCORE]
+            best = best_so_far(sink, job)
             found, charge = scan_pair(search, nodes, runs, (group, lane), (sink.moved, 0), best - SLACK)
-            if found[0] <= max(best - SLACK, -1e300):
+            if found[0] <= best - SLACK:
                 continue
             if sink.n_fields == 1:
                 records[at] = found[0]

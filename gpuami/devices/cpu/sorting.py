@@ -1,6 +1,7 @@
 """Sorting keys of (code, label), and merging equal ones into cells."""
 
-from gpuami.devices.cpu.compiler import SORT_LANES, inline, order_lanes, routine
+from gpuami.devices.cpu.compiler import inline, routine
+from gpuami.devices.cpu.intrinsics import SORT_LANES, order_lanes
 from gpuami.rules.lanes import int64
 from gpuami.rules.layout import MISSING, Array, Runs
 

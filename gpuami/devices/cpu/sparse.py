@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from gpuami.devices.cpu.compiler import bare, inline, kernel, routine
+from gpuami.devices.cpu.compiler import inline, kernel, routine
 from gpuami.devices.cpu.dense import Space
+from gpuami.devices.cpu.intrinsics import bare
 from gpuami.devices.cpu.sink import Sink, scan_groups
 from gpuami.devices.cpu.sorting import bits, sort_by_code
 from gpuami.rules.lanes import int64

@@ -1,0 +1,69 @@
+"""Timing, and printing results as rows of a Markdown table."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gpuami.data.intake import learn_table
+from gpuami.data.labels import encode_target, repeated_rows
+from gpuami.devices import Hardware
+from gpuami.tree.grower import grow
+from gpuami.tree.recipes import make_recipe
+from gpuami.tree.splitter import Splitter
+from gpuami.tree.training import prepare
+
+PATIENCE = 1.0  # seconds spent repeating one measurement
+MOST_RUNS = 200
+
+
+class Timed(NamedTuple):
+    seconds: float
+    result: Any
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s" if self.seconds >= 1 else f"{1000 * self.seconds:.3g} ms"
+
+
+def best_of(work: Callable[[], Any], least: int = 1) -> Timed:
+    """The quickest of as many runs as fit in `PATIENCE`. Ask for two or more where the first compiles."""
+    times: list[float] = []
+    while len(times) < least or (sum(times[least - 1 :]) < PATIENCE and len(times) < MOST_RUNS):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return Timed(min(times), result)
+
+
+def warm(work: Callable[[], Any]) -> Timed:
+    return best_of(work, least=2)
+
+
+def growth_alone(X: Any, y: Any, device_name: str, depth: int) -> Timed:
+    """The time to grow an unpruned tree from a table that is already coded."""
+    recipe = make_recipe("ami", prune=False, max_depth=depth)
+    schema, matrix = learn_table(X)
+    device = Hardware(device_name).open(0, matrix)
+    with device.active():
+        rows, labels = repeated_rows(None, X.shape[0]), encode_target(y, X.shape[0])[1]
+        coded, root = prepare(device, matrix, schema.categorical, rows, labels, recipe)
+        return warm(lambda: grow(Splitter(coded, recipe), root.select(rows[:1])))
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def row(*cells: Any) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def speed_up(ours: Timed, theirs: Timed, target: float | None = None) -> tuple[str, str]:
+    ratio = theirs.seconds / ours.seconds
+    wanted = "" if target is None else f"{target:,g}x" + " (missed)" * (ratio < target)
+    return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.1f}x", wanted
+
+
+def at_most(ratio: float, limit: float) -> tuple[str, str]:
+    return f"{ratio:.2f}x", f"at most {limit:g}x" + " (missed)" * (ratio > limit)
