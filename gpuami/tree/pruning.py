@@ -58,7 +58,7 @@ def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.f
     return cut_back(tree, judged, max(price + math.log(unexplained / (2 if tree.lopsided else 1)), 0.0))
 
 
-def entropies(tree: Tree) -> NDArray[np.float64]:
+def entropies(tree: Tree) -> NDArray[Any]:
     """Each node's class entropy times its rows."""
     return tree.sizes * np.log(tree.sizes) - np.add.reduceat(
         tree.count * np.log(tree.count), tree.count_first[:-1]
