@@ -1,12 +1,16 @@
 """Timing, and printing results as rows of a Markdown table."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import encode_target, repeated_rows
 from gpuami.devices import Hardware
+from gpuami.devices.level import Level
 from gpuami.tree.grower import grow
 from gpuami.tree.recipes import make_recipe
 from gpuami.tree.splitter import Splitter
@@ -38,15 +42,22 @@ def warm(work: Callable[[], Any]) -> Timed:
     return best_of(work, least=2)
 
 
-def growth_alone(X: Any, y: Any, device_name: str, depth: int) -> Timed:
-    """The time to grow an unpruned tree from a table that is already coded."""
+@contextmanager
+def prepared(X: Any, y: Any, device_name: str, depth: int) -> Iterator[tuple[Splitter, Level]]:
+    """A coded table and its root, for an unpruned tree."""
     recipe = make_recipe("ami", prune=False, max_depth=depth)
     schema, matrix = learn_table(X)
     device = Hardware(device_name).open(0, matrix)
     with device.active():
         rows, labels = repeated_rows(None, X.shape[0]), encode_target(y, X.shape[0])[1]
         coded, root = prepare(device, matrix, schema.categorical, rows, labels, recipe)
-        return warm(lambda: grow(Splitter(coded, recipe), root.select(rows[:1])))
+        yield Splitter(coded, recipe), root
+
+
+def growth_alone(X: Any, y: Any, device_name: str, depth: int) -> Timed:
+    """Each run takes a new copy of the root, so that none inherits another's table of chance."""
+    with prepared(X, y, device_name, depth) as (splitter, root):
+        return warm(lambda: grow(splitter, root.select(np.array([0]))))
 
 
 def heading(*titles: str) -> None:

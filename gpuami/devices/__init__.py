@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import ClassVar
 
+import numpy as np
+
 from gpuami.devices import cpu
 from gpuami.devices.base import Device, Matrix
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 
 # What "auto" weighs, in seconds of the NumPy device's time.
-NUMPY_SECONDS_PER_CELL = 2e-8
-LOADING_SECONDS = 0.6  # importing Numba and reading its cache
+NUMPY_SECONDS_PER_CELL = 3e-8
+BYTES_SHARE = 0.1  # of that, for a wide table of bytes, which mostly holds few values
+LOADING_SECONDS = 0.9  # importing Numba and reading its cache
 COMPILING_SECONDS = 12.0
 CUDA_STARTING_SECONDS = 100.0  # below this, the compiled host code is done before the kernels are built
 CUDA_RUNNING_SECONDS = 2.0  # below this, launches and copies outweigh what a started GPU saves
@@ -88,6 +91,8 @@ class Hardware:
         if name == "cuda" or (name == "auto" and home is not None):
             return open_cuda(*settings, int(index) if index else home)
         if name == "auto":
+            if isinstance(matrix, np.ndarray) and matrix.itemsize == 1 and matrix.shape[1] >= 64:
+                cells *= BYTES_SHARE
             return open_quickest(cells * NUMPY_SECONDS_PER_CELL, may_copy, *settings)
         return (open_cpu if name == "cpu" else open_numpy)(*settings)
 

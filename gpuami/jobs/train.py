@@ -95,5 +95,12 @@ class Train(DataJob):
         if self.output is not None:
             save_model(model, self.output)
             outcome += f"; saved as {self.output}"
+        if (
+            leaves == 1
+            and len(model.classes) > 1
+            and model.algorithm == "ami"
+            and model.params.get("prune", True)
+        ):
+            outcome += "\nNo split did better than chance; --no-prune grows the tree all the same"
         listener.note(outcome)
         return Result(facts, to_text(model))

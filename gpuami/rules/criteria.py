@@ -70,5 +70,7 @@ def score_split(search: Search, size: Lane, entropy: Lane, sums: Lane, charge: L
         certain = (maximum(spread, entropy) == search.phi[size]) | (minimum(spread, entropy) == 0)
         chance = where(certain, gain, chance)
     full = full_gain(search, size, entropy, spread)
-    merit = gain - chance - charge
-    return merit / where(full > chance, full - chance, maximum(full, 1.0)), merit
+    # Both are rounded before chance is taken off, so a perfect split scores exactly 1.
+    earned, expected = float64(gain - charge), float64(chance)
+    room = where(full > expected, full - expected, maximum(full, 1.0))
+    return (earned - expected) / room, gain - charge - chance

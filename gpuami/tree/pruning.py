@@ -13,6 +13,7 @@ from gpuami.tree.recipes import Recipe
 from gpuami.tree.tree import Tree
 
 PATIENCE = 8  # splits in a row that may fail to pay, in case one below makes up for them, as in XOR
+COIN_TOSS = math.log(2)
 BEYOND_DOUBT = 10.0  # nats above its price at which a split stays even if it changes no prediction
 
 
@@ -48,14 +49,15 @@ def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.f
     price = split_price(n_columns)
     # With rare classes hardly any split changes a prediction, so errors cannot judge them.
     judged = None if tree.lopsided else errors
-    cautious = cut_back(tree, judged, price, entry=math.log(2))
+    cautious = cut_back(tree, judged, price, entry=COIN_TOSS)
     if cautious.n_nodes == 1:
         return cautious
     # The less noise the classes turn out to have, the likelier that a mixed leaf hides structure.
     entropy = entropies(cautious)
     unexplained = (entropy[cautious.column == LEAF].sum() + 1) / (entropy[0] + 1)
     # A tree for rare classes is used to rank rows, where a split too many costs less than one too few.
-    return cut_back(tree, judged, max(price + math.log(unexplained / (2 if tree.lopsided else 1)), 0.0))
+    discounted = price + math.log(unexplained / (2 if tree.lopsided else 1))
+    return cut_back(tree, judged, max(discounted, min(price, COIN_TOSS)))
 
 
 def entropies(tree: Tree) -> NDArray[Any]:
@@ -68,7 +70,7 @@ def entropies(tree: Tree) -> NDArray[Any]:
 def cut_back(
     tree: Tree, leaf_errors: NDArray[np.float64] | None, price: float | None, entry: float = 0.0
 ) -> Tree:
-    """One pass of pruning, by each node's errors as a leaf, by price, or by both. The root also pays `entry`."""
+    """One pass, by each node's errors as a leaf, by price, or by both. The root also pays `entry`."""
     errors = np.zeros(tree.n_nodes) if leaf_errors is None else leaf_errors.copy()
     splits = tree.column != LEAF
     profit = tree.merit - (price or 0.0)

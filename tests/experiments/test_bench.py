@@ -45,7 +45,9 @@ def test_costs_are_differences_between_kinds_of_call(device, monkeypatch):
     clock, seen = [0.0], set()
 
     def pretend(self, task, problem, hardware):
-        clock[0] += 1 + 0.25 * isinstance(problem.matrix, np.ndarray) + 8 * (task not in seen and device != "numpy")
+        clock[0] += (
+            1 + 0.25 * isinstance(problem.matrix, np.ndarray) + 8 * (task not in seen and device != "numpy")
+        )
         seen.add(task)
         return np.zeros(4)
 

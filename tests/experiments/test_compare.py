@@ -20,7 +20,9 @@ QUICK = ["--runs", "2", "--device", "numpy"]
 
 def mixed_frame(n=100):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"word": rng.choice(list("abcdefghijklmnop"), n), "size": rng.normal(size=n).round(2)})
+    frame = pd.DataFrame(
+        {"word": rng.choice(list("abcdefghijklmnop"), n), "size": rng.normal(size=n).round(2)}
+    )
     frame["class"] = np.where((frame["word"] < "h") ^ (frame["size"] > 0.5), "yes", "no")
     frame.loc[::9, "size"] = np.nan
     return frame
@@ -96,7 +98,9 @@ def test_sheets_and_curves_put_each_figure_under_its_own_name(made_up):
     assert times.rows[0][1] == "1,000.00"
     for sheet, leader, rival in ((aid3, 0, 4), (default, 4, 3)):
         assert sheet.header[-1] == list(ALGORITHMS.values())[rival]
-        assert sheet.rows[1][-1].startswith(f"{100 * (accuracy[1, ..., leader] - accuracy[1, ..., rival]).mean():+.2f} ±")
+        assert sheet.rows[1][-1].startswith(
+            f"{100 * (accuracy[1, ..., leader] - accuracy[1, ..., rival]).mean():+.2f} ±"
+        )
     against_id3 = {row[0]: row[1] for row in tally.rows}
     assert (against_id3["Cells: more accurate"], against_id3["Cells: less accurate"]) == ("6", "0")
     assert (against_id3["Cells: trains in less time"], against_id3["Time, as a multiple"]) == ("6", "0.50")

@@ -65,7 +65,9 @@ def openml(monkeypatch):
         url = request.full_url
         if url.endswith(".arff"):
             return Reply(ARFF)
-        listed = {f"/{name}/limit/2/data_version/{v}": {"data": {"dataset": [{"did": 7}]}} for name, v in held}
+        listed = {
+            f"/{name}/limit/2/data_version/{v}": {"data": {"dataset": [{"did": 7}]}} for name, v in held
+        }
         for ending, reply in (replies | listed).items():
             if url.endswith(ending):
                 return Reply(json.dumps(reply).encode())
@@ -104,7 +106,14 @@ def test_the_pages_tables_are_all_printed_and_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr(paper, "TABLES", ["easy"])
     monkeypatch.setattr(paper, "BIAS_RUNS_A_RUN", 1)
     monkeypatch.setattr(studies, "NOISE_ROWS", 20)
-    np.savetxt(tmp_path / "easy.csv", np.arange(230).repeat(2).reshape(-1, 2) % 2, "%d", ",", header="x,y", comments="")
+    np.savetxt(
+        tmp_path / "easy.csv",
+        np.arange(230).repeat(2).reshape(-1, 2) % 2,
+        "%d",
+        ",",
+        header="x,y",
+        comments="",
+    )
     (page := tmp_path / "page.md").write_bytes((paper.DOCS / "paper.md").read_bytes())
     before = page.read_text("utf-8")
     arguments = [tmp_path, "--runs", 2, "--plot", tmp_path / "p.svg", "--page", page]

@@ -44,6 +44,12 @@ def test_matching_labelings_score_one(device, a, b):
 
 
 @pytest.mark.parametrize("average_method", MEANS)
+def test_a_relabelling_scores_exactly_one(device, average_method):
+    for labels in np.random.default_rng(1).integers([[3], [17], [400]], size=(3, 5000)):
+        assert adjusted_mutual_info_score(labels, -labels, average_method=average_method, device=device) == 1
+
+
+@pytest.mark.parametrize("average_method", MEANS)
 def test_identifiers_and_constants_score_exactly_zero(device, average_method):
     labels = np.arange(500) % 7
     for other in np.arange(500), np.zeros(500):

@@ -1,0 +1,109 @@
+"""Every speed target on a GPU, beside its rival: python -m bench.gpu [--shrink N]"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import gpuami
+from bench import rivals
+from bench.clock import Timed, at_most, growth_alone, heading, prepared, row, speed_up, warm
+from gpuami.devices import Hardware
+from gpuami.experiments.timing import same, wait
+from gpuami.experiments.workloads import SHAPES, generate
+
+
+def on_gpu(work: Callable[[], Any]) -> Timed:
+    device = Hardware("cuda").open(0)
+
+    def finished() -> Any:
+        result = work()
+        wait(device)
+        return result
+
+    return warm(finished)
+
+
+def has_xgboost() -> bool:
+    """A build without CUDA would train on the CPU in silence."""
+    if not find_spec("xgboost"):
+        return False
+    import xgboost
+
+    return bool(xgboost.build_info()["USE_CUDA"])
+
+
+def against_xgboost(kind: str, X: Any, y: Any, fit: Timed) -> None:
+    import cupy
+
+    labels, bins = cupy.asarray(y), rivals.bins_for(X)
+    grown = growth_alone(X, y, "cuda", 8)
+    cupy.get_default_memory_pool().free_all_blocks()
+    theirs = on_gpu(lambda: rivals.xgboost_round(rivals.xgboost_matrix(X, labels), bins, 8, "cuda"))
+    ours = f"{fit} ({fit.result.model_.tree.n_nodes} nodes)"
+    against = f"XGBoost {theirs} ({rivals.xgboost_nodes(theirs.result)} nodes)"
+    row(f"Fit `{kind}`", ours, against, *speed_up(fit, theirs, 5))
+    one_round = on_gpu(partial(rivals.xgboost_round, rivals.xgboost_matrix(X, labels), bins, 8, "cuda"))
+    row(
+        "Growth alone",
+        grown,
+        f"one round, {one_round}",
+        *speed_up(grown, one_round, None if kind == "tall" else 2),
+    )
+
+
+def counting(X: Any, y: Any) -> None:
+    with prepared(X, y, "cuda", 1) as (splitter, root):
+        blocks, device = splitter.coded.blocks, root.device
+        counted = on_gpu(
+            lambda: [device.count_tables(b, root, root.rows, slice(0, len(b.columns))) for b in blocks]
+        )
+        copied = on_gpu(lambda: [block.codes.copy() for block in blocks])
+        size = sum(block.codes.nbytes for block in blocks) / 1e9
+    rates = f"{size / counted.seconds:,.0f} GB/s", f"a copy reads {size / copied.seconds:,.0f} GB/s"
+    row("Counting the root", *rates, *speed_up(counted, copied, 0.5))
+
+
+def against_cpu(host: Any, X: Any, y: Any) -> None:
+    tasks: dict[str, Callable[[Any, str], Any]] = {
+        "`score_features`": lambda X, device: gpuami.score_features(X, y, device=device),
+        "AID3 of depth 5": lambda X, device: (
+            gpuami.AID3Classifier(max_depth=5, device=device).fit(X, y).model_.tree
+        ),
+    }
+    for name, task in tasks.items():
+        ours, theirs = on_gpu(partial(task, X, "cuda")), warm(partial(task, host, "cpu"))
+        if not same(ours.result, theirs.result):
+            raise SystemExit(f"{name} differs between cuda and cpu")
+        row(name, ours, f"our `cpu` on {rivals.CORES} cores, {theirs}", *speed_up(ours, theirs, 10))
+
+
+def measure(kind: str, shrink: int) -> None:
+    import cupy
+
+    host, y = generate(kind, tuple(np.maximum(np.array(SHAPES[kind][1]) // shrink, 32).tolist()))
+    heading("`{}`, {:,} x {:,}".format(kind, *host.shape), "gpuami", "Against", "Ratio", "Target")
+    copied = on_gpu(partial(cupy.asarray, host))
+    X, tree = copied.result, partial(gpuami.AMITreeClassifier, max_depth=8, prune=False, device="cuda")
+    fit, from_host = on_gpu(partial(tree().fit, X, y)), on_gpu(partial(tree().fit, host, y))
+    if has_xgboost():
+        against_xgboost(kind, X, y, fit)
+    else:
+        row(f"Fit `{kind}`", fit, "no XGBoost with CUDA is installed", "", "")
+    counting(X, y)
+    beyond = at_most((from_host.seconds - fit.seconds) / copied.seconds, 1.5)
+    row("Fit from a host array", from_host, f"beyond the fit above, a bare copy of {copied}", *beyond)
+    if kind == "wide":
+        against_cpu(host, X, y)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shrink", type=int, default=1, help="divide the rows and the columns by this")
+    shrink = parser.parse_args().shrink
+    Hardware("cuda").open(0)
+    for kind in "wide", "dense", "tall":
+        measure(kind, shrink)
