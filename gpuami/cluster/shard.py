@@ -17,6 +17,7 @@ from gpuami.devices.level import Level, offsets
 from gpuami.devices.records import Records, no_splits
 from gpuami.rules.layout import Branches
 from gpuami.scoring.evaluator import cells_of
+from gpuami.tree.categories import challengers
 from gpuami.tree.forest import grow_forest, out_of_bag
 from gpuami.tree.model import Model
 from gpuami.tree.splitter import Splitter
@@ -91,7 +92,11 @@ class Shard:
 
     def best_splits(self, sent: SentLevel, nodes: NDArray[np.intp]) -> Records:
         with self.at(sent, nodes) as (splitter, level):
-            return splitter.best_splits(level)
+            return level.device.best_splits(splitter.coded.blocks, level)
+
+    def challengers(self, sent: SentLevel, nodes: NDArray[np.intp], wide: bool) -> Records:
+        with self.at(sent, nodes) as (splitter, level):
+            return challengers(splitter.coded, splitter.coded.blocks, level, wide)
 
     def every_split(self, sent: SentLevel, nodes: NDArray[np.intp]) -> Records:
         with self.at(sent, nodes) as (splitter, level):

@@ -11,7 +11,7 @@ from gpuami.cluster.columns import Columns
 from gpuami.cluster.shard import Routing, SentLevel, Shard
 from gpuami.devices.level import Level, offsets, ranges
 from gpuami.devices.memory import pieces
-from gpuami.devices.records import Records, best_records
+from gpuami.devices.records import Records, best_offer, better
 from gpuami.rules.layout import COLUMN, SCORE, STOP, Branches
 from gpuami.tree.recipes import Recipe
 from gpuami.tree.splitter import Division, by_gain_ratio, gain_totals
@@ -22,10 +22,11 @@ HELD_PAIRS = 1 << 20  # the records that a worker keeps while C4.5's average gai
 class ShardedSplitter:
     """Has `Splitter`'s `choose` and `divide`, for levels on the host whose search spans all the columns."""
 
-    def __init__(self, columns: Columns, shards: list[Future], recipe: Recipe) -> None:
+    def __init__(self, columns: Columns, shards: list[Future], recipe: Recipe, any_categorical: bool) -> None:
         self.workers, self.shards, self.recipe = columns.workers, shards, recipe
         self.first_column = np.array([part.start for part in columns.parts])
         self.widest = max(part.stop - part.start for part in columns.parts)
+        self.any_categorical = any_categorical
         self.sent: tuple[Level, Future] | None = None
 
     def choose(self, level: Level, trees: NDArray[Any], depth: int) -> Records:
@@ -34,6 +35,10 @@ class ShardedSplitter:
             parts = pieces(len(level), HELD_PAIRS // self.widest)
             return np.concatenate([self.by_gain_ratio(level, nodes[part]) for part in parts])
         records = self.best(Shard.best_splits, level, nodes)
+        for wide in self.recipe.challenges if self.any_categorical else ():
+            offers = self.offers(self.ask_all(Shard.challengers, level, nodes, wide))
+            nominated = best_offer(offers[:, :, 0], level.search.priority)
+            records = better(records, offers[nodes, nominated, 1], level.search.priority)
         # A shard must not look within its bins while another has a split between them.
         if len(stuck := np.flatnonzero(records[:, SCORE] == -np.inf)):
             records[stuck] = self.best(Shard.unstick, level, stuck)
@@ -41,8 +46,7 @@ class ShardedSplitter:
 
     def best(self, search: Callable[..., Records], level: Level, nodes: NDArray[np.intp]) -> Records:
         offers = self.offers(self.ask_all(search, level, nodes))
-        node = np.arange(len(nodes)).repeat(len(self.shards))
-        return best_records(len(nodes), node, np.concatenate(offers), level.search.priority)
+        return offers[np.arange(len(nodes)), best_offer(offers, level.search.priority)]
 
     def by_gain_ratio(self, level: Level, nodes: NDArray[np.intp]) -> Records:
         """The average gain is over all the columns, so it takes a round of its own."""
@@ -80,13 +84,13 @@ class ShardedSplitter:
             self.sent = level, self.workers.share(SentLevel.of(level))
         return self.workers.submit(shard, method, self.shards[shard], self.sent[1], *args)
 
-    def ask_all(self, method: Callable[..., Any], level: Level, nodes: NDArray[np.intp]) -> list[Future]:
-        return [self.ask(shard, method, level, nodes) for shard in range(len(self.shards))]
+    def ask_all(self, method: Callable[..., Any], level: Level, *args: Any) -> list[Future]:
+        return [self.ask(shard, method, level, *args) for shard in range(len(self.shards))]
 
     def offers(self, futures: list[Future]) -> Records:
-        """The shards' records with the table's column numbers, shape (nodes, shards, N_FIELDS)."""
+        """The shards' records with the table's column numbers, shape (nodes, shards, ..., N_FIELDS)."""
         records = np.stack(self.workers.gather(futures), axis=1)
-        records[..., COLUMN] += self.first_column
+        np.moveaxis(records, 1, -1)[..., COLUMN, :] += self.first_column
         return records
 
 

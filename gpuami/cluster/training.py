@@ -33,4 +33,9 @@ def grow_spread(model: Model, columns: Columns, lesson: Lesson, progress: Progre
     host = Hardware("numpy").open(0)
     search = make_search(host, recipe.criterion, "arithmetic", len(lesson.rows), model.schema.n_columns)
     root = first_level(host, search, lesson.rows, lesson.labels)
-    return grow_tree(model, cast(Splitter, ShardedSplitter(columns, shards, recipe)), root, progress)
+    return grow_tree(
+        model,
+        cast(Splitter, ShardedSplitter(columns, shards, recipe, bool(model.schema.categorical.any()))),
+        root,
+        progress,
+    )

@@ -13,10 +13,11 @@ from gpuami.devices.base import Device, Matrix, is_sparse
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
 from gpuami.devices.level import offsets
 from gpuami.devices.memory import batches, pieces
-from gpuami.rules.layout import Bins
+from gpuami.rules.layout import ONE_VALUE, Bins
 
 # A block's tables are as wide as its widest column, so columns are grouped by these numbers of values.
-WIDTH_CLASSES = np.array([7, 31, 255])
+FEW_VALUES = 7
+WIDTH_CLASSES = np.array([FEW_VALUES, 31, 255])
 PROBE_ROWS = 64
 PROBE_COLUMNS = 512
 
@@ -92,7 +93,7 @@ def shared_edges(device: Device, matrix: Matrix, rule: BinRule) -> NDArray[np.fl
         values = device.fetch(device.sample(matrix, rows, columns))
     values = np.unique(values[values == values]).astype(np.float64)
     most = rule.whole_numbers if (values == np.floor(values)).all() else rule.bins
-    return values if 0 < len(values) <= min(most, WIDTH_CLASSES[0]) else None
+    return values if 0 < len(values) <= min(most, FEW_VALUES) else None
 
 
 def as_codes(device: Device, matrix: Matrix, rule: BinRule, styles: NDArray[np.int64]) -> Coded | None:
@@ -103,7 +104,7 @@ def as_codes(device: Device, matrix: Matrix, rule: BinRule, styles: NDArray[np.i
     part_cells = min(max(matrix.size // device.threads, 1 << 22), 1 << 30)
     parts = pieces(len(matrix), part_cells // matrix.shape[1])
     width = max(device.map(lambda part: int(matrix[part].max()), parts)) + 1
-    if width > min(rule.whole_numbers, WIDTH_CLASSES[0]):
+    if width > min(rule.whole_numbers, FEW_VALUES):
         return None
     d = matrix.shape[1]
     bins = Bins(
@@ -169,8 +170,10 @@ def sparse_blocks(coded: Coded, unseen: NDArray[np.bool_], filled: bool) -> Iter
     device.make_room(4 * int(costs.sum()) + 8 * matrix.shape[0], 0)
     most_entries = min(device.most_entries(), 2**31 - 1)
     by_column = cache(matrix.tocsc)
-    for style in np.flatnonzero(np.bincount(coded.styles)):
-        group = np.flatnonzero(coded.styles == style).astype(np.int32)
+    # Width costs a sparse block nothing, but wide categories are searched apart from the others.
+    kind = 2 * coded.styles + ((coded.styles == ONE_VALUE) & (bins.size > FEW_VALUES))
+    for k in np.flatnonzero(np.bincount(kind)):
+        group = np.flatnonzero(kind == k).astype(np.int32)
         for batch in batches(costs[group], most_entries):
             columns = group[batch]
             part: Any = matrix if len(columns) == d else by_column()[:, columns].tocsr()
@@ -188,5 +191,5 @@ def sparse_blocks(coded: Coded, unseen: NDArray[np.bool_], filled: bool) -> Iter
                 first_slot[:-1] + zero_code[columns],
                 columns,
                 offsets(costs[columns])[:-1] / costs[columns].sum(),
-                int(style),
+                int(coded.styles[columns[0]]),
             )

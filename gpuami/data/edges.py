@@ -18,6 +18,7 @@ from gpuami.devices.memory import batches, pieces
 from gpuami.rules.layout import Array
 
 THRESHOLD_BINS = 255  # with a code for missing, they fit in a byte
+FEWEST_BINS = 6  # with fewer, a column that sets a small class apart ties with noise
 FEW_WHOLE_NUMBERS = 32
 SAMPLE_PER_BIN = 32
 SMALLEST_SAMPLE = 8192
@@ -48,7 +49,7 @@ class BinRule:
         if not whole_tables:
             return cls(THRESHOLD_BINS, THRESHOLD_BINS, categorical)
         # A column cut as finely as its rows is an identifier, which tells nothing.
-        bins = max(round(n_rows**0.25), 3)
+        bins = max(round(n_rows**0.25), min(FEWEST_BINS, n_rows // 4), 3)
         return cls(bins, max(bins, min(FEW_WHOLE_NUMBERS, n_rows // 2)), categorical)
 
     def sample(self, rows: NDArray[np.int32]) -> NDArray[np.int32]:
@@ -117,7 +118,8 @@ def distinct_edges(quantiles: NDArray[np.float64]) -> tuple[NDArray[np.float64],
     if repeats.any():
         opens = repeats & (quantiles > -np.inf)
         opens[:, 1:] &= ~repeats[:, :-1]
-        quantiles[opens] = np.nextafter(quantiles[opens], -np.inf)
+        with np.errstate(over="ignore"):
+            quantiles[opens] = np.nextafter(quantiles[opens], -np.inf)
         opens[:, 1:] &= quantiles[:, 1:] != quantiles[:, :-1]
         kept |= opens
     quantiles[:, -1] = np.inf

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gpuami.data.columns import Block, UnreadableValueError, factorize_sorted, is_instance, read_array
 from gpuami.data.frames import as_frame, read_frame, read_series
 from gpuami.data.schema import Kind
+from gpuami.devices.memory import BYTES_PER_ROW
 
 _MAX_ROWS = 2**31 - 1  # row numbers are int32
-_BYTES_PER_ROW = 64  # what growing a tree needs beside the table
 
 
 def encode_labels(y: Any, *, name: str = "y") -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -193,7 +193,7 @@ def _require_one_column(shape: tuple[int, ...], name: str) -> None:
 
 
 def _require_room(n_rows: float, subject: str) -> None:
-    needed = n_rows * _BYTES_PER_ROW
+    needed = n_rows * BYTES_PER_ROW
     if n_rows > _MAX_ROWS:
         limit = f"at most {_MAX_ROWS:,} rows are supported"
     elif needed < 2**24:  # asking the system would cost more than a small fit

@@ -1,5 +1,6 @@
 """A batch of nodes that are scanned and split together."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -97,6 +98,12 @@ class Level:
         distinct[1:] |= keys[1:] != keys[:-1]
         at = np.flatnonzero(distinct)
         return np.searchsorted(at, self.first_class), keys[at] & 0xFFFFFFFF, np.diff(at, append=len(keys))
+
+    def with_search(self, search: Search) -> "Level":
+        """The same nodes under other settings of one criterion, sharing what is known of chance."""
+        other = copy(self)
+        other.search, other.nodes = search, self.nodes
+        return other
 
     def select(self, nodes: NDArray[Any]) -> "Level":
         """The level made of these nodes, which may repeat."""

@@ -25,9 +25,24 @@ def first_of_each(owner: NDArray[Any], *keys: NDArray[Any]) -> NDArray[np.intp]:
     return order[is_first]
 
 
+def winners_of(node: NDArray[Any], records: Records, priority: NDArray[np.int32]) -> NDArray[np.intp]:
+    return first_of_each(node, -rank_key(records[:, SCORE]), priority[records[:, COLUMN].astype(np.intp)])
+
+
 def best_records(n_nodes: int, node: NDArray[Any], records: Records, priority: NDArray[np.int32]) -> Records:
     """Each node's best record: by rounded score, then by its column's priority."""
-    winners = first_of_each(node, -rank_key(records[:, SCORE]), priority[records[:, COLUMN].astype(np.intp)])
+    winners = winners_of(node, records, priority)
     best = no_splits(n_nodes)
     best[node[winners]] = records[winners]
     return best
+
+
+def best_offer(offers: Records, priority: NDArray[np.int32]) -> NDArray[np.intp]:
+    """Which of each node's records is its best, in the same order. `offers` is (nodes, k, N_FIELDS)."""
+    n_nodes, k, _ = offers.shape
+    return winners_of(np.arange(n_nodes).repeat(k), offers.reshape(-1, N_FIELDS), priority) % k
+
+
+def better(first: Records, second: Records, priority: NDArray[np.int32]) -> Records:
+    """For each node, the better of two records; the first if nothing tells them apart."""
+    return np.where(best_offer(np.stack([first, second], axis=1), priority)[:, None], second, first)

@@ -10,8 +10,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.utils import Tags
 
+from gpuami import exports
 from gpuami.devices import Hardware
 from gpuami.tree import predict
+from gpuami.tree.file import save_model
 from gpuami.tree.model import Model
 from gpuami.tree.training import train
 
@@ -55,7 +57,8 @@ class Classifier(ClassifierMixin, TableEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # Reading a signature takes as long as a small fit, so it is done once.
-        cls.parameters = [name for name in cls._get_param_names() if name not in HARDWARE]
+        if "algorithm" in vars(cls):
+            cls.parameters = [name for name in cls._get_param_names() if name not in HARDWARE]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grows the model.
@@ -107,12 +110,28 @@ class Classifier(ClassifierMixin, TableEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a model file, which `gpuami.load` reads on any machine."""
-        from gpuami.tree.file import save_model
-
         save_model(self._model, path)
 
     def to_text(self, max_depth: int | None = None, max_values: int | None = 20) -> str:
         """The tree as an indented outline, or a summary of a forest."""
-        from gpuami.exports import to_text
+        return exports.to_text(self._model, max_depth, max_values)
 
-        return to_text(self._model, max_depth, max_values)
+    def to_rules(self) -> str:
+        """An if-then rule for each leaf, with its support and confidence."""
+        return exports.to_rules(self._model)
+
+    def to_dot(self, max_depth: int | None = None, max_nodes: int | None = None) -> str:
+        """The tree in Graphviz's language."""
+        return exports.to_dot(self._model, max_depth, max_nodes)
+
+    def to_svg(self, max_depth: int | None = None, max_nodes: int | None = None) -> str:
+        """The tree as a picture."""
+        return exports.to_svg(self._model, max_depth, max_nodes)
+
+    def to_sql(self, table: str = "t", **options: Any) -> str:
+        """One SELECT that gives a `prediction` for each row of `table`. See `gpuami.exports.to_sql`."""
+        return exports.to_sql(self._model, table, **options)
+
+    def plot(self, ax: Any = None, **options: Any) -> Any:
+        """Draws the tree with Matplotlib. See `gpuami.exports.plot`."""
+        return exports.plot(self._model, ax, **options)

@@ -27,26 +27,6 @@ class TreeClassifier(Classifier):
     def get_n_leaves(self) -> int:
         return self._model.tree.n_leaves
 
-    def to_rules(self) -> str:
-        """An if-then rule for each leaf, with its support and confidence."""
-        return exports.to_rules(self._model)
-
-    def to_dot(self, max_depth: int | None = None, max_nodes: int | None = None) -> str:
-        """The tree in Graphviz's language."""
-        return exports.to_dot(self._model, max_depth, max_nodes)
-
-    def to_svg(self, max_depth: int | None = None, max_nodes: int | None = None) -> str:
-        """The tree as a picture."""
-        return exports.to_svg(self._model, max_depth, max_nodes)
-
-    def to_sql(self, table: str = "t", **options: Any) -> str:
-        """One SELECT that gives a `prediction` for each row of `table`. See `gpuami.exports.to_sql`."""
-        return exports.to_sql(self._model, table, **options)
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draws the tree with Matplotlib. See `gpuami.exports.plot`."""
-        return exports.plot(self._model, ax, **options)
-
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         if "model_" not in vars(self):
             return dict(super()._repr_mimebundle_(**options))

@@ -93,7 +93,7 @@ def score_features(
         groups: A label for each row. Each group is scored apart, all in one pass.
         categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
         max_bins: An ordered column with more values is cut into this many bins of equal frequency.
-            None is the fourth root of the rows, but keeps up to 32 whole numbers as they are.
+            None is about the fourth root of the rows, at least 6, and keeps up to 32 whole numbers.
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the device may take above the input, or a size such as "2GB".

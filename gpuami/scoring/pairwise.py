@@ -114,7 +114,7 @@ def pairwise_ami(
         categorical_features: "auto", "all", or the names, positions or mask of further unordered
             columns. It applies to both tables; a dict such as {"X": [0, 3], "Y": "all"} sets each.
         max_bins: An ordered column with more values is cut into this many bins of equal frequency.
-            None is the fourth root of the rows, but keeps up to 32 whole numbers as they are.
+            None is about the fourth root of the rows, at least 6, and keeps up to 32 whole numbers.
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the device may take above the input and the result.

@@ -1,21 +1,37 @@
 """From a winning column to the child of each of its values: one each, or two subsets."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.coding import Coded
+from gpuami.data.coding import FEW_VALUES, Coded
+from gpuami.devices.blocks import Block
 from gpuami.devices.fills import bits, run_starts, tally
 from gpuami.devices.level import Level, offsets, ranges
-from gpuami.devices.records import Records
+from gpuami.devices.records import Records, first_of_each, no_splits
 from gpuami.rules.criteria import rank_key
-from gpuami.rules.layout import CHARGE, COLUMN, LOW, MERIT, MISSING, SCORE, THRESHOLD, Array, Runs
+from gpuami.rules.layout import (
+    CHARGE,
+    COLUMN,
+    EVERY_VALUE,
+    LOW,
+    MERIT,
+    MISSING,
+    ONE_VALUE,
+    SCORE,
+    THRESHOLD,
+    Array,
+    Runs,
+)
 
 Ints = NDArray[np.int64]
 
 POWER_STEPS = 4
+NO_VALUE = -1  # in place of LOW: the column has won by a subset, not by one value
 
 
 class Values(NamedTuple):
@@ -65,7 +81,7 @@ def count_values(coded: Coded, level: Level, values: Array, nodes: NDArray[np.in
     )
 
 
-def lean(level: Level, table: Values, apart: NDArray[np.bool_]) -> NDArray[Any]:
+def lean(level: Level, table: Values) -> NDArray[Any]:
     """Each value's place along the direction in which its node's values differ most in their classes.
 
     With two classes the best subset is a cut in this order (Breiman and others, 1984). With more,
@@ -78,7 +94,8 @@ def lean(level: Level, table: Values, apart: NDArray[np.bool_]) -> NDArray[Any]:
     second_share = np.bincount(value, shares * table.label)
     if level.n_classes.max() == 2:
         return second_share
-    place: NDArray[Any] = apart.astype(np.float64)
+    commonest = first_of_each(level.segment_node, -level.totals)
+    place: NDArray[Any] = np.bincount(value, shares * (segment == commonest[table.node[value]]))
     for _ in range(POWER_STEPS):
         place -= (np.bincount(table.node, place * rows, len(level)) / level.sizes)[table.node]
         direction = np.bincount(segment, table.count * place[value], len(level.totals)) / level.totals
@@ -97,7 +114,7 @@ def choose_subsets(level: Level, table: Values, records: Records) -> NDArray[np.
     if not len(nodes):
         return left
     device, search = level.device, level.search
-    order = np.lexsort((lean(level, table, left), table.node))
+    order = np.lexsort((lean(level, table), table.node))
     order = order[n_values[table.node] > 3]
     n_cells = np.diff(table.first_cell)[order]
     cells = ranges(table.first_cell[order], n_cells)
@@ -111,9 +128,32 @@ def choose_subsets(level: Level, table: Values, records: Records) -> NDArray[np.
         nodes, offsets(n_cells)[first_value], *(a.astype(np.int32) for a in arrays), charge.astype(np.int64)
     )
     found = device.scan_runs(Runs(*sent, 1, THRESHOLD), level)  # type: ignore[call-arg]
-    wins = rank_key(found[:, SCORE]) > rank_key(records[nodes, SCORE])
+    wins = (rank_key(found[:, SCORE]) > rank_key(records[nodes, SCORE])) | (records[nodes, LOW] == NO_VALUE)
     for field in SCORE, MERIT, CHARGE:
         records[nodes[wins], field] = found[wins, field]
     changed = wins.repeat(n_values[nodes])
     left[order[changed]] = (rank <= found[:, LOW].repeat(n_values[nodes]))[changed]
     return left
+
+
+def challengers(coded: Coded, blocks: Iterable[Block], level: Level, wide: bool) -> Records:
+    """Of the wide categorical columns, or the others, each node's best whole table and its best subset.
+
+    Columns compete by one value against the rest, which undersells one whose many values each hold
+    few rows. Shape (nodes, 2, N_FIELDS).
+    """
+    entrants = [
+        replace(block, style=EVERY_VALUE)
+        for block in blocks
+        if block.style == ONE_VALUE and (coded.bins.size[block.columns.flat[0]] > FEW_VALUES) == wide
+    ]
+    records = no_splits(len(level), 2)
+    if not entrants:
+        return records
+    records[:, 0] = coded.device.best_splits(entrants, level.with_search(level.search._replace(min_leaf=1)))
+    if len(nodes := np.flatnonzero(records[:, 0, SCORE] > -np.inf)):
+        subsets, column = records[:, 1], records[:, 0, COLUMN].astype(np.int64)
+        subsets[:, COLUMN], subsets[:, LOW] = column, NO_VALUE
+        values = coded.device.take(coded.matrix, level, column)
+        choose_subsets(level, count_values(coded, level, values, nodes, column), subsets)
+    return records

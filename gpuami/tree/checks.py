@@ -11,11 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Kind, Schema
-from gpuami.rules.layout import STOP
+from gpuami.rules.layout import LEAF, STOP
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF
+from gpuami.tree.recipes import RECIPES
 
-ALGORITHMS = ("ami", "aid3", "id3", "c45", "cart", "forest")
 MAX_ROWS = 2**53  # counts are exact as doubles up to here
 
 
@@ -64,7 +63,7 @@ def _is_texts(values: Any) -> bool:
 
 
 def _check_settings(model: Model, n_trees: int) -> None:
-    require(model.algorithm in ALGORITHMS, "the algorithm is unknown")
+    require(model.algorithm in RECIPES, "the algorithm is unknown")
     require(n_trees == 1 or (n_trees > 1 and model.algorithm == "forest"), "the number of trees is wrong")
     classes, weight = model.classes, model.class_weight
     require(classes.ndim == 1 and len(classes) > 0, "there are no classes")

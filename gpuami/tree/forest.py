@@ -111,7 +111,7 @@ class ForestSplitter(Splitter):
                 nodes = pending[batch]
                 part = level if len(nodes) == len(level) else level.select(nodes)
                 blocks = self.sampled_blocks(part, self.draws.columns(keys[nodes], start, stop))
-                records[nodes] = level.device.best_splits(blocks, part)
+                records[nodes] = self.best_among(list(blocks), part)
             pending = pending[records[pending, SCORE] == -np.inf]
             start, stop = stop, min(REDRAW * stop, d)
         self.unstick(level, records)

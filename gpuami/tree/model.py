@@ -1,5 +1,6 @@
 """A fitted model: trees, with what is needed to read rows and name classes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -44,15 +45,21 @@ class Model:
             raise ValueError("this needs a single tree, but the model is a forest")
         return self.trees[0]
 
+    def distributions(self, tree: Tree) -> Iterator[NDArray[np.float64]]:
+        """Class weights would turn caution about a rare class into predictions of it, so they rule it out."""
+        pruned = self.algorithm == "ami" and self.params.get("prune", True)
+        ranks = pruned and tree.lopsided and bool((self.class_weight == 1).all())
+        return tree.distributions(len(self.classes), self.shrinkage, ranks)
+
     @cached_property
     def node_classes(self) -> NDArray[np.intp]:
         """For each node of the only tree, the position in `classes` of what it predicts."""
-        levels = self.tree.distributions(len(self.classes), self.shrinkage)
+        levels = self.distributions(self.tree)
         return np.concatenate([self.weigh(shares).argmax(axis=1) for shares in levels])
 
     def node_probabilities(self, tree: Tree) -> NDArray[np.float64]:
         """Shape (nodes, n_classes), before the classes are weighted."""
-        return np.concatenate(list(tree.distributions(len(self.classes), self.shrinkage)))
+        return np.concatenate(list(self.distributions(tree)))
 
     def weigh(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         """Probabilities under the class weights. A row of only weightless classes is left as it is."""

@@ -49,7 +49,8 @@ def prune(tree: Tree, recipe: Recipe, n_columns: int, class_weight: NDArray[np.f
     price = split_price(n_columns)
     # With rare classes hardly any split changes a prediction, so errors cannot judge them.
     judged = None if tree.lopsided else errors
-    cautious = cut_back(tree, judged, price, entry=COIN_TOSS)
+    # At the plain price, one table of pure noise in five would still get a split.
+    cautious = cut_back(tree, judged, price, entry=min(price / 2, 1.0))
     if cautious.n_nodes == 1:
         return cautious
     # The less noise the classes turn out to have, the likelier that a mixed leaf hides structure.

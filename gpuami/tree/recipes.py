@@ -51,6 +51,17 @@ class Recipe:
     max_features: Any = "sqrt"
     max_samples: float = 0.8
 
+    @property
+    def challenges(self) -> list[bool]:
+        """Whether the wide categorical columns (True) and the others (False) may each put up a subset.
+
+        A least size of leaf can rule out every single value. Otherwise it is only worth it for wide
+        columns, and only where a charge keeps identifiers from winning.
+        """
+        if self.category_style != ONE_VALUE:
+            return []
+        return [True, False] if self.min_samples_leaf > 1 else [True] * self.charged
+
 
 ID3 = Recipe("gain", "max", EVERY_VALUE, EVERY_VALUE, fills_missing=True)
 RECIPES = {

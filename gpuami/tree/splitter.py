@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.coding import Coded
+from gpuami.devices.blocks import Block
 from gpuami.devices.level import Level, Slots, offsets
 from gpuami.devices.memory import pieces
-from gpuami.devices.records import Records, no_splits
+from gpuami.devices.records import Records, better, no_splits
 from gpuami.rules.criteria import rank_key
 from gpuami.rules.layout import (
     COLUMN,
@@ -17,6 +18,7 @@ from gpuami.rules.layout import (
     MERIT,
     MISSING,
     N_FIELDS,
+    ONE_VALUE,
     SCORE,
     SIDE,
     SPREAD,
@@ -24,7 +26,7 @@ from gpuami.rules.layout import (
     THRESHOLD,
     Branches,
 )
-from gpuami.tree.categories import Values, choose_subsets, count_values
+from gpuami.tree.categories import Values, challengers, choose_subsets, count_values
 from gpuami.tree.recipes import Recipe
 from gpuami.tree.thresholds import exact_thresholds, search_within_bins
 
@@ -51,8 +53,14 @@ class Splitter:
         self.coded.device.every_split(self.coded.blocks, level, records)
         return records
 
-    def best_splits(self, level: Level) -> Records:
-        return self.coded.device.best_splits(self.coded.blocks, level)
+    def best_among(self, blocks: list[Block], level: Level) -> Records:
+        """Each node's best split, unless a challenger's subset beats it."""
+        records = level.device.best_splits(blocks, level)
+        if any(block.style == ONE_VALUE for block in blocks):
+            for wide in self.recipe.challenges:
+                subsets = challengers(self.coded, blocks, level, wide)[:, 1]
+                records = better(records, subsets, level.device.fetch(level.search.priority))
+        return records
 
     def choose(self, level: Level, trees: NDArray[Any], depth: int) -> Records:
         """The split of each node, which belongs to one of `trees`."""
@@ -62,7 +70,7 @@ class Splitter:
                 by_gain_ratio(self.every_split(level.select(np.arange(p.start, p.stop)))) for p in parts
             )
             return np.concatenate(list(chosen))
-        records = self.best_splits(level)
+        records = self.best_among(self.coded.blocks, level)
         self.unstick(level, records)
         return records
 

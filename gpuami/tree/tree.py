@@ -84,12 +84,12 @@ class Tree:
         counts[np.arange(len(counts)).repeat(np.diff(first)), self.count_class[stored]] = self.count[stored]
         return counts
 
-    def distributions(self, n_classes: int, shrinkage: float) -> Iterator[NDArray[np.float64]]:
+    def distributions(self, n_classes: int, shrinkage: float, ranks: bool) -> Iterator[NDArray[np.float64]]:
         """Each level's class probabilities, shape (nodes, n_classes).
 
-        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities. In a
-        lopsided tree a rare class's probability falls more slowly still. Levels come one at a time
-        because nodes x classes can be very large.
+        A node's counts gain `shrinkage` pseudo-rows, spread like its parent's probabilities. If the
+        tree `ranks` rare classes, their probabilities fall more slowly still. Levels come one at a
+        time because nodes x classes can be very large.
         """
         above, above_start = None, 0
         rare = np.arange(n_classes) != self.count_class[self.count[: self.count_first[1]].argmax()]
@@ -99,7 +99,7 @@ class Tree:
             if above is not None and shrinkage:
                 parents, sizes = above[self.parent[nodes] - above_start], self.sizes[nodes, None]
                 shares = (counts + shrinkage * parents) / (sizes + shrinkage)
-                if self.lopsided:
+                if ranks:
                     rows = np.minimum(sizes, TELLING_ROWS / parents.clip(min=1e-12))
                     shares = np.maximum(shares, rare * (counts + rows * parents) / (sizes + rows))
             shares /= shares.sum(axis=1, keepdims=True)

@@ -22,6 +22,20 @@ def mixed_table():
     return np.column_stack([whole[:, :3], real, whole[:, 3:], whole[:, 0]]), y
 
 
+@pytest.mark.parametrize("min_samples_leaf", [1, 25])
+def test_shards_agree_on_which_column_puts_up_a_subset(client, min_samples_leaf):
+    rng = np.random.default_rng(2)
+    X = rng.integers([40, 5, 25, 6, 60, 30], size=(600, 6))
+    y = (X[:, 2] % 2 + X[:, 4] % 3 + X[:, 3] % 2 > 1) ^ (rng.random(600) < 0.1)
+    settings = {"min_samples_leaf": min_samples_leaf, "categorical_features": "all", "device": "numpy"}
+    here, spread = (
+        gpuami.AMITreeClassifier(max_depth=3, **settings).fit(table, y)
+        for table in (X, da.from_array(X, (600, 3)))
+    )
+    assert {2, 4} <= set(here.model_.tree.column)
+    assert_same_model(here, spread)
+
+
 @pytest.mark.parametrize("algorithm", ["ami", "aid3", "id3", "c45", "cart", "forest"])
 def test_every_algorithm_gives_the_same_model_file(client, tmp_path, algorithm):
     X, y = mixed_table()

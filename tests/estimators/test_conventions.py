@@ -110,3 +110,17 @@ for device in "auto", "numpy", "cpu", "cuda":
     assert auto == numpy == "[1]"
     assert "pip install numba" in cpu
     assert "pip install 'cupy-cuda13x[ctk]'" in cuda
+
+
+def test_a_subclass_may_have_parameters_of_its_own():
+    class Tagged(AMITreeClassifier):
+        def __init__(self, tag=None):
+            super().__init__(prune=False)
+            self.tag = tag
+
+    assert Tagged("mine").fit([[0], [1]], [0, 1]).predict([[1]]) == [1]
+
+
+def test_a_forest_says_which_exports_need_a_single_tree():
+    with pytest.raises(ValueError, match="needs a single tree"):
+        AMIForestClassifier(2).fit([[0], [1]], [0, 1]).to_sql()

@@ -73,9 +73,10 @@ def test_what_cannot_inform_scores_exactly_zero(device, average_method):
     assert score_features([[1], [2], [2]], [2, 2, 2], **how) == 0
 
 
-def test_a_real_column_stands_out_among_thousands_in_few_rows(device):
+@pytest.mark.parametrize("positives", [8, 25, 36])
+def test_a_real_column_stands_out_among_thousands_in_few_rows(device, positives):
     rng = np.random.default_rng(3)
-    X, y = rng.standard_normal((72, 7000)), (np.arange(72) < 25).astype(int)
+    X, y = rng.standard_normal((72, 7000)), (np.arange(72) < positives).astype(int)
     X[:, 4321] += 10 * y
     assert score_features(X, y, device=device).argmax() == 4321
 

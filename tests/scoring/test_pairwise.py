@@ -79,9 +79,10 @@ def test_measurements_are_binned_as_for_contingency_tables(device):
 def test_whole_numbers_are_never_binned_in_silence(device, form):
     rows = np.arange(200.0)
     X = form(np.stack([rows / 7, rows % 50, rows % 20], axis=1))
-    with pytest.warns(BinnedLabelsWarning, match="'x1' of Y .* 4 bins.*categorical_features='all'"):
+    with pytest.warns(BinnedLabelsWarning, match="'x1' of Y .* 6 bins.*categorical_features='all'"):
         warned = pairwise_ami(X, X, categorical_features={"X": [1]}, device=device)
-    assert warned[1, 1] < 0.5
+    sixth = np.searchsorted([8, 16, 24, 33, 41], rows % 50)
+    assert warned[1, 1] == pytest.approx(looped((rows % 50)[:, None], sixth[:, None])[0, 0], abs=1e-10)
     assert pairwise_ami(X, X, categorical_features=[1], device=device)[1, 1] == pytest.approx(1)
     assert pairwise_ami(X, max_bins=4, device=device)[1, 1] == 1
 

@@ -1,6 +1,7 @@
 """Faults that other trees have shipped."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gpuami
-from gpuami import AID3Classifier, AMITreeClassifier
+from gpuami import AID3Classifier, AMITreeClassifier, CARTClassifier
 from tests.tables import real_table
 
 
@@ -150,6 +151,23 @@ def test_memory_stays_flat_over_many_fits(tree):
         for _ in range(fits):
             tree.fit(X, y)
         gc.collect()
+        sys._clear_type_cache()  # it holds on to a few thousand names that Numba looks up
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 100_000  # one fit's codes and tables are about as much
+
+
+@pytest.mark.parametrize("kind", [AMITreeClassifier, CARTClassifier])
+@pytest.mark.parametrize("n_values", [6, 50])
+def test_categories_smaller_than_a_leaf_are_split_as_subsets(device, kind, n_values):
+    x = column(np.arange(n_values).repeat(80))
+    model = kind(min_samples_leaf=81, categorical_features="all", device=device).fit(x, x[:, 0] % 2)
+    assert (model.get_n_leaves(), model.score(x, x[:, 0] % 2)) == (2, 1)
+
+
+def test_a_column_of_many_small_categories_beats_a_weak_one(device):
+    rng = np.random.default_rng(5)
+    category = np.arange(300).repeat(4)
+    X = np.column_stack([category % 2 ^ (rng.random(1200) < 0.4), category, rng.random(1200)])
+    model = AMITreeClassifier(categorical_features=[0, 1], device=device).fit(X, category % 2)
+    assert model.model_.tree.column.tolist() == [1, -1, -1]

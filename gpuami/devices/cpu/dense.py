@@ -204,7 +204,8 @@ def sort_column(block: Codes, nodes: Nodes, node: int, position: int, space: Spa
             code = block.codes[block.rows[first_row + size] * block.row_step + position]
             space.keys[size] = int64(code) << label_bits | label
             size += 1
-    keys = sort_by_code(space.keys, space.spare, space.buckets, size, label_bits, block.width)
+    swapped = sort_by_code(space.keys, space.spare, space.buckets, size, label_bits, block.width)
+    keys = space.spare if swapped else space.keys
     runs.first[1] = merge_keys(keys, (0, 1, size), (label_bits, block.missing), runs, 0)
 
 

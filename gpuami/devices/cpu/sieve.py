@@ -2,7 +2,8 @@
 
 Gain less a multiple of `full_gain` is convex in the two classes' counts on the left, so over all the
 cuts inside a stretch of codes it is greatest at a corner: where each class has moved none or all of
-its rows of that stretch. A few corners then stand for hundreds of cuts.
+its rows of that stretch. A few corners then stand for hundreds of cuts. At the two corners that
+leave a side empty it is at most 0, so they need no test.
 """
 
 from gpuami.devices.cpu.compiler import inline

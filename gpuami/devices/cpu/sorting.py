@@ -39,8 +39,8 @@ def sort_lanes(keys: Array, size: int) -> None:
 
 
 @routine
-def sort_by_code(keys: Array, spare: Array, buckets: Array, size: int, shift: int, width: int) -> Array:
-    """A stable radix sort on `key >> shift`, which is below `width`. Returns whichever array holds it."""
+def sort_by_code(keys: Array, spare: Array, buckets: Array, size: int, shift: int, width: int) -> int:
+    """A stable radix sort on `key >> shift`, which is below `width`. Returns 1 if it ends in `spare`."""
     most = max(min(bits(size), RADIX_BITS), 4)
     passes = max(-(-bits(width) // most), 1)
     digit_bits = -(-bits(width) // passes)
@@ -59,7 +59,7 @@ def sort_by_code(keys: Array, spare: Array, buckets: Array, size: int, shift: in
             buckets[key >> shift & mask] = at + 1
             spare[at] = key
         keys, spare, shift = spare, keys, shift + digit_bits
-    return keys
+    return passes & 1
 
 
 @inline

@@ -107,7 +107,8 @@ def scan_job(
     n_classes = nodes.first_class[node + 1] - first_class
     low, high, label_bits = int64(block.first_slot[start]), int64(block.first_slot[stop]), bits(n_classes)
     end = gather_keys(block, nodes, node, (low, high, label_bits), space.keys)
-    keys = sort_by_code(space.keys, space.spare, space.buckets, end, label_bits, high - low)
+    swapped = sort_by_code(space.keys, space.spare, space.buckets, end, label_bits, high - low)
+    keys = space.spare if swapped else space.keys
     totals = nodes.totals, first_class, n_classes, sink.moved
     at = 0
     while at < end:
