@@ -23,6 +23,7 @@ from gpuami.tree.splitter import Splitter
 from gpuami.tree.tree import Tree
 
 MOST_ROWS = 1 << 21  # in the trees that grow together
+BYTES_PER_CODE = 32  # that is gathered: its indices, with as much again left for the scan
 SHUFFLED_COLUMNS = 1 << 22
 REDRAW = 4  # a node whose columns offer no split draws this many times more
 
@@ -105,9 +106,11 @@ class ForestSplitter(Splitter):
         keys, d = self.draws.node_keys(self.trees[trees], depth), self.draws.n_columns
         records, pending = no_splits(len(level)), np.arange(len(level))
         start, stop = 0, columns_per_node(self.recipe.max_features, d)
+        budget = level.device.budget
+        most = min(budget.free // BYTES_PER_CODE, 512 * budget.cells())
         while len(pending) and start < d:
             costs = (level.sizes[pending] + 32) * (stop - start)
-            for batch in batches(costs, 128 * level.device.budget.cells()):
+            for batch in batches(costs, most):
                 nodes = pending[batch]
                 part = level if len(nodes) == len(level) else level.select(nodes)
                 blocks = self.sampled_blocks(part, self.draws.columns(keys[nodes], start, stop))

@@ -26,7 +26,7 @@ def mixed_table():
 def test_shards_agree_on_which_column_puts_up_a_subset(client, min_samples_leaf):
     rng = np.random.default_rng(2)
     X = rng.integers([40, 5, 25, 6, 60, 30], size=(600, 6))
-    y = (X[:, 2] % 2 + X[:, 4] % 3 + X[:, 3] % 2 > 1) ^ (rng.random(600) < 0.1)
+    y = np.where(rng.random(600) < 0.1, 0, X[:, 2] % 2 + X[:, 4] % 2)
     settings = {"min_samples_leaf": min_samples_leaf, "categorical_features": "all", "device": "numpy"}
     here, spread = (
         gpuami.AMITreeClassifier(max_depth=3, **settings).fit(table, y)

@@ -130,7 +130,7 @@ class CpuDevice(NumpyDevice):
     def assign(
         self, values: Array, level: Level, branches: Branches, first_slot: NDArray[np.int64], n_slots: int
     ) -> tuple[Array, NDArray[np.int64]]:
-        of_entry = np.empty(len(values), np.int64)
+        of_entry = np.empty(len(values), np.int32 if n_slots < 2**31 else np.int64)
         segments = moves.Segments(level.first_entry, level.segment_node, level.n_classes, first_slot)
 
         def assign_range(start: int, stop: int) -> NDArray[np.int64]:
@@ -148,9 +148,9 @@ class CpuDevice(NumpyDevice):
     ) -> Array:
         sizes = counts * kept
         ends = sizes.cumsum()
-        out = np.empty(ends[-1] + 1, payload.dtype)
-        moves.scatter(payload, slot, np.where(kept, ends - sizes, ends[-1]), kept, out)
-        return out[:-1]
+        out = np.empty(ends[-1], payload.dtype)
+        moves.scatter(payload, slot, ends - sizes, kept, out)
+        return out
 
     def descend(self, matrix: Matrix, columns: NDArray[np.int32], branches: Branches) -> NDArray[np.int32]:
         ends, source = np.zeros(matrix.shape[0], np.int32), readable(matrix)
@@ -160,5 +160,5 @@ class CpuDevice(NumpyDevice):
             moves.descend(source, columns, branches, ends, np.empty(moves.MOVING_ROWS, np.int64), start, stop)
 
         if columns[0] != LEAF:
-            self.by_ranges(descend_rows, len(ends), cost=8)
+            self.by_ranges(descend_rows, len(ends), cost=32)
         return ends

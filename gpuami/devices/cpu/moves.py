@@ -66,9 +66,13 @@ def gather(codes: Array, rows: Array, node_of: Array, positions: Array, out: Arr
             prefetch(out, coming * k + j)
         i = uint64(entries[at])
         row, node = uint64(rows[i]), uint64(node_of[i])
-        for j in range(uint64(k)):
-            position = positions[node, j]
-            out[i, j] = codes[row, uint64(min(position, last))] * (position <= last)
+        line, at_node, into = codes[row], positions[node], out[i]
+        if at_node[k - 1] <= last:
+            for j in range(k):
+                into[j] = line[uint64(at_node[j])]
+        else:
+            for j in range(k):
+                into[j] = line[uint64(at_node[j])] if at_node[j] <= last else 0
 
 
 @kernel
@@ -114,11 +118,12 @@ def assign(
 
 @kernel
 def scatter(payload: Array, slots: Array, cursors: Array, kept: Array, out: Array) -> None:
-    """Appends each element at its slot's cursor. Slots that are not kept point at a spare element."""
+    """Appends each element whose slot is kept at that slot's cursor."""
     for i in range(len(payload)):
-        at = cursors[slots[i]]
-        out[at] = payload[i]
-        cursors[slots[i]] = at + kept[slots[i]]
+        slot = uint64(slots[i])
+        if kept[slot]:
+            out[uint64(cursors[slot])] = payload[i]
+            cursors[slot] += 1
 
 
 @kernel
