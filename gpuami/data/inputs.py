@@ -4,7 +4,7 @@ import reprlib
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,7 @@ from gpuami.data.columns import (
 from gpuami.data.frames import as_frame, column_labels, read_frame
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Schema
-
-# A 2-D NumPy or CuPy array, or a SciPy `csr_array` with sorted indices, no duplicates and no stored zeros.
-Matrix: TypeAlias = Any
-
-
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+from gpuami.devices.base import Matrix, is_sparse
 
 
 def open_table(X: Any) -> tuple[Any, list[str] | None]:

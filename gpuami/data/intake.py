@@ -15,10 +15,8 @@ from gpuami.data.columns import (
 )
 from gpuami.data.frames import as_frame
 from gpuami.data.inputs import (
-    Matrix,
     as_matrix,
     chosen_columns,
-    is_sparse,
     open_table,
     positions_of,
     read_table,
@@ -27,6 +25,7 @@ from gpuami.data.inputs import (
 )
 from gpuami.data.schema import Kind, Schema
 from gpuami.data.vocabulary import conform_numbers, conform_text, learn_text
+from gpuami.devices.base import Matrix, is_sparse
 
 _INTEGERS = [np.iinfo(name) for name in ("u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8")]
 _EXACT = 2**53  # beyond this, a double cannot tell neighbouring whole numbers apart

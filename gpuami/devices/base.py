@@ -1,5 +1,6 @@
 """What a device must do, and the parts of that which are written once over NumPy and CuPy."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,13 +16,14 @@ from gpuami.devices.memory import BYTES_PER_CELL, SMALLEST_BATCH, Budget
 from gpuami.devices.records import Records
 from gpuami.rules.layout import Array, Bins, Branches, Runs, Stored
 
-Matrix = Any  # a 2-D NumPy or CuPy array, or a SciPy CSR array
+Matrix = Any  # a 2-D NumPy or CuPy array, or a SciPy CSR array with sorted indices and no duplicates
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def is_sparse(matrix: Matrix) -> bool:
-    return hasattr(matrix, "indptr")
+def is_sparse(X: Any) -> bool:
+    """Asks SciPy only if it is already loaded."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
 
 
 def stored(matrix: Matrix) -> Stored:
