@@ -18,6 +18,10 @@ Floats = NDArray[np.float64]
 WHOLE_COLUMN = -1  # in place of both codes: no cut between bins was found, so every value is to be tried
 BELOW, INSIDE, ABOVE, ABSENT = range(4)
 
+# Powers of ten that doubles hold exactly, and up to what size each leaves at most 14 digits.
+DECIMAL_SCALES = np.array([float(10**power) for power in range(22, -1, -1)])
+DECIMAL_LIMITS = 1e14 / DECIMAL_SCALES[:-1]
+
 
 def scan_window(
     level: Level, values: Array, nodes: NDArray[np.intp], window: tuple[Floats, Floats], records: Records
@@ -96,9 +100,15 @@ def exact_thresholds(
         records[nodes[rough]], sides[rough] = scan_window(
             level, values, nodes[rough], (low, high), chosen[rough]
         )
-    low, high = sides.T
+    return np.where(alone, np.inf, midway(*sides.T))
+
+
+def midway(low: Floats, high: Floats) -> Floats:
+    """A value with low <= t < high. Its last bits are rounded off, so that it reads as 1.575 would."""
     middle = low / 2 + high / 2
-    return np.where(alone, np.inf, np.where((low <= middle) & (middle < high), middle, low))
+    scale = DECIMAL_SCALES[np.searchsorted(DECIMAL_LIMITS, np.abs(middle))]
+    rounded = np.rint(middle * scale) / scale
+    return np.where((low < rounded) & (rounded < high), rounded, np.where(middle < high, middle, low))
 
 
 def search_within_bins(coded: Coded, level: Level, records: Records) -> None:

@@ -49,6 +49,14 @@ def test_a_threshold_lies_midway_between_the_nodes_own_values(tree):
     assert tree.fit(X, [0, 0, 1, 2, 2, 2]).model_.tree.branches.high.tolist() == [0.5, np.inf, 5, np.inf]
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [(1.57, 1.58, 1.575), (0.1, 0.2, 0.15), (-2e-9, -1e-9, -1.5e-9), (0, 1e-30, 5e-31)],
+)
+def test_a_threshold_has_no_stray_digits(tree, low, high, expected):
+    assert tree.fit([[low], [high]], [0, 1]).model_.tree.branches.high[0] == expected
+
+
 def test_missing_values_can_stand_alone(tree):
     x = column([5, 5, np.nan, np.nan])
     assert tree.fit(x, [0, 0, 1, 1]).predict(x).tolist() == [0, 0, 1, 1]
