@@ -41,10 +41,6 @@ class Coded:
     blocks: list[Block]
 
     @cached_property
-    def block_columns(self) -> list[NDArray[np.int32]]:
-        return [block.columns for block in self.blocks]
-
-    @cached_property
     def device_bins(self) -> Bins:
         return Bins(*self.device.send(*self.bins))
 

@@ -124,7 +124,7 @@ class ForestSplitter(Splitter):
     def homes(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Each column's block, and its position there."""
         block, position = np.empty((2, self.draws.n_columns), np.int32)
-        for index, columns in enumerate(self.coded.block_columns):
+        for index, columns in enumerate(part.columns for part in self.coded.blocks):
             block[columns], position[columns] = index, np.arange(len(columns))
         return block, position
 
@@ -132,7 +132,7 @@ class ForestSplitter(Splitter):
         """The nodes' columns, gathered. A node with fewer than others in a block is padded with constants."""
         coded, (home, position) = self.coded, self.homes
         for index, block in enumerate(level.device.reach(coded.blocks)):
-            own, ids = position[columns], coded.block_columns[index]
+            own, ids = position[columns], block.columns
             if len(coded.blocks) > 1:
                 own = np.where(home[columns] == index, own, len(ids))
             own.sort(axis=1)
