@@ -61,6 +61,11 @@ class Model:
         """Shape (nodes, n_classes), before the classes are weighted."""
         return np.concatenate(list(self.distributions(tree)))
 
+    @cached_property
+    def probabilities(self) -> list[NDArray[np.float64]]:
+        """Each tree's `node_probabilities`, kept because they cost far more than predicting a few rows."""
+        return [self.node_probabilities(tree) for tree in self.trees]
+
     def weigh(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         """Probabilities under the class weights. A row of only weightless classes is left as it is."""
         if (self.class_weight == 1).all():

@@ -56,9 +56,7 @@ def predict_proba(
 ) -> NDArray[np.float64]:
     """Shape (n, n_classes)."""
     nodes = ends(model, conform_table(X, model.schema, owner), hardware)
-    shares = (
-        model.node_probabilities(tree).take(at, axis=0) for tree, at in zip(model.trees, nodes, strict=True)
-    )
+    shares = (table.take(at, axis=0) for table, at in zip(model.probabilities, nodes, strict=True))
     total = next(shares)
     for more in shares:
         total += more
