@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpuami.scoring.tables import contingency_tables
     from gpuami.tree.drift import DriftWarning
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "AID3Classifier",
     "AMIForestClassifier",
