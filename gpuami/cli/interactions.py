@@ -18,7 +18,7 @@ from gpuami.cli.options import count_option, format_of, format_option
 from gpuami.cli.outputs import check_outputs
 from gpuami.cli.tables import TABLE_FORMATS, Table
 from gpuami.data.phrases import counted
-from gpuami.scoring.interactions import FINE_BINS, MOST_VALUES, Progress
+from gpuami.scoring.interactions import FINE_BINS, MOST_VALUES, Progress, is_checkpoint
 from gpuami.scoring.targets import Target
 
 ALPHA = 0.05
@@ -93,7 +93,7 @@ class Interactions(DiscoveryJob):
             "significant": n_hits,
         }
         result = self.deliver(facts, Table(list(found), rows, formats={"p_value": ".2g"}).render(self.format))
-        if checkpoint is not None:
+        if checkpoint is not None and is_checkpoint(checkpoint):
             checkpoint.unlink(missing_ok=True)
         return result
 

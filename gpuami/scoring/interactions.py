@@ -39,6 +39,7 @@ MOST_QUANTILES = 16  # the classes of a numeric target
 FINE_BINS = 4096  # in which a numeric target is ranked within strata
 SPARE_PAIRS = 1000  # the shortlist is ranked by gain, and the result by p-value, so it holds more
 SAVE_SECONDS = 1.0
+HEADER = b"gpuami interactions checkpoint 1\n"
 PLANES = "the bit planes"
 WORDS_PER_CELL = 20  # NumPy counts this many in the time that it takes to score a cell
 
@@ -164,6 +165,22 @@ class Outline(NamedTuple):
         return cls(band.kind, len(band.columns), digest.digest())
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Only a regular file is opened to find out. A link may stand for anything, as /dev/stdout does."""
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(HEADER)) == HEADER
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses all but a checkpoint, a new name, or an empty file such as `mktemp` makes."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise ValueError(f"{path} is not a regular file, so it cannot hold a checkpoint; choose another")
+    if path.exists() and path.stat().st_size and not is_checkpoint(path):
+        raise ValueError(f"{path} is not the checkpoint of a scan, and would be overwritten")
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """A file with a search's shortlist so far. One that is damaged, or from another search, is ignored.
@@ -175,17 +192,10 @@ class Checkpoint:
     path: Path
     search: bytes
 
-    HEADER = b"gpuami interactions checkpoint 1\n"
-
     def load(self, best: Shortlist) -> int:
         """Fills the shortlist, and returns the pairs of bands that are done."""
-        try:
-            with self.path.open("rb") as file:
-                if file.read(len(self.HEADER)) not in (self.HEADER, b""):
-                    raise ValueError(f"{self.path} is not the checkpoint of a scan, and would be overwritten")
-                state = file.read()
-        except FileNotFoundError:
-            return 0
+        check_replaceable(self.path)
+        state = self.path.read_bytes()[len(HEADER) :] if is_checkpoint(self.path) else b""
         body = state[32:]
         if state[:32] != hashlib.sha256(self.search + body).digest():
             return 0
@@ -194,8 +204,9 @@ class Checkpoint:
 
     def save(self, best: Shortlist, n_done: int) -> None:
         body = n_done.to_bytes(8) + best.pairs.tobytes()
+        check_replaceable(self.path)
         with atomic_write(self.path, "wb") as file:
-            file.write(self.HEADER + hashlib.sha256(self.search + body).digest() + body)
+            file.write(HEADER + hashlib.sha256(self.search + body).digest() + body)
 
 
 def band_pairs(n_bands: int) -> Iterator[tuple[int, int]]:

@@ -1,4 +1,5 @@
 import io
+import os
 import signal
 import subprocess
 import sys
@@ -64,6 +65,28 @@ def test_a_killed_scan_resumes(run, output, monkeypatch):
     assert "Resuming after 435 of 780 pairs" in result.stderr and "Resuming" not in expected.stderr
     assert (result.stdout or Path("found.csv").read_text()) == expected.stdout
     assert not list(Path().rglob("*.resume"))
+
+
+@pytest.mark.parametrize("kind", ["pipe", "link", "broken link", "text"])
+def test_only_a_checkpoint_is_replaced_or_removed(refusal, kind):
+    state = Path("state")
+    Path("empty").touch()
+    makers = {
+        "pipe": lambda: os.mkfifo(state),
+        "link": lambda: state.symlink_to("empty"),
+        "broken link": lambda: state.symlink_to("absent"),
+        "text": lambda: state.write_text("my thesis"),
+    }
+    makers[kind]()
+    before = state.lstat()
+    assert "state is not" in refusal("interactions loans.csv --checkpoint state --device numpy", 1)
+    assert (state.lstat().st_ino, state.lstat().st_size) == (before.st_ino, before.st_size)
+
+
+def test_a_file_that_takes_the_checkpoints_name_meanwhile_is_kept(run, monkeypatch):
+    monkeypatch.setattr("gpuami.cli.job.write_text", lambda *_: Path("state").write_text("my thesis"))
+    run("interactions loans.csv --checkpoint state -o found.csv --device numpy")
+    assert Path("state").read_text() == "my thesis"
 
 
 def test_progress_is_drawn_on_a_terminal(on_terminal):
