@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FAILED_CALL = -1  # under the mask, and what models of format 1 were trained on
+UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2  # PLINK's codes
 HEADER = b"\x6c\x1b\x01"  # of a .bed file that is stored by variant
 COUNT_OF_BITS = np.array([2, FAILED_CALL, 1, 0], np.int8)  # the copies of the first allele
 _BITS_OF_COUNT = np.array([3, 2, 0, 1], np.uint8)

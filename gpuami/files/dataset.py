@@ -49,6 +49,7 @@ class Dataset:
             if something was assumed; else it is "".
         alleles: For a genotype file, each column's counted and other allele, shape (d, 2).
         chromosomes, positions: For a genotype file, where each column's variant lies.
+        sex: For a genotype file, each person's `MALE`, `FEMALE` or `UNKNOWN_SEX`. VCF knows nobody's.
         quantity: Under `ReadOptions.discovery`, each row's target if that is a measurement.
         untyped: Whether the labels come from text, which does not say if `1` is a number or a word.
         families: Each person's family, for a PLINK file whose `ids` are distinct only within families.
@@ -71,6 +72,7 @@ class Dataset:
     alleles: NDArray[np.object_] | None = None
     chromosomes: NDArray[np.object_] | None = None
     positions: NDArray[np.int64] | None = None
+    sex: NDArray[np.int8] | None = None
     quantity: NDArray[np.float64] | None = None
     untyped: bool = False
     families: NDArray[Any] | None = None
@@ -202,6 +204,7 @@ class RowReader:
             ids=kept(ids),
             id_name=None if ids is None else id_name,
             groups=kept(groups),
+            sex=kept(table.sex),
             n_unlabelled=int((~keep & ~empty & ~weightless).sum()),
             untyped=isinstance(labels, Column),
             families=kept(families) if needs_families else None,

@@ -25,7 +25,7 @@ class Calls:
 
     Attributes:
         counts: `counts(people, variants)` gives the copies of each first allele as int8, or `FAILED_CALL`.
-        ids, families, phenotypes: Each person's.
+        ids, families, sex, phenotypes: Each person's.
         packed: The same calls at two bits, if they are stored so.
     """
 
@@ -33,6 +33,7 @@ class Calls:
     width: int
     ids: NDArray[Any]
     families: NDArray[Any]
+    sex: NDArray[np.int8]
     phenotypes: Column
     packed: PackedGenotypes | None = None
 
@@ -41,7 +42,8 @@ class Calls:
 
         def rows(run: slice) -> Table:
             body = matrix(run) if matrix else mask_failed(self.counts(run, slice(None)))
-            return Table(body, {}, self.phenotypes.take(run), self.ids[run], families=self.families[run])
+            labels, families = self.phenotypes.take(run), self.families[run]
+            return Table(body, {}, labels, self.ids[run], families=families, sex=self.sex[run])
 
         source = Source.of_rows((len(self.ids), self.width), rows, None)
         return source.read(as_text, chunk_cells and _CHUNKS_AT_ONCE * chunk_cells)

@@ -20,7 +20,7 @@ class Table:
         body: A DataFrame, NumPy array or CSR matrix with a place for each of the file's columns.
         columns: By position, columns that stand in for those of `body`: a `Column` of text where the
             kind is still to be decided, else pandas arrays.
-        labels, ids, families, weights: Where the format keeps them apart from the columns.
+        labels, ids, families, sex, weights: Where the format keeps them apart from the columns.
         locate: Says where a row is in the file, for messages.
     """
 
@@ -31,6 +31,7 @@ class Table:
     locate: Callable[[int], str] = lambda row: f"row {row + 1}"
     families: Any = None
     weights: NDArray[np.float64] | None = None
+    sex: NDArray[np.int8] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -53,7 +54,7 @@ class Table:
         return getattr(column := self.cells[:, position], "array", column)
 
     def take(self, rows: NDArray[np.intp]) -> "Table":
-        """Those rows of the columns, without `labels`, `ids`, `families` and `weights`."""
+        """Those rows of the columns, without what the format keeps apart from them."""
         return Table(
             self.cells[rows],
             {position: column.take(rows) for position, column in self.columns.items()},

@@ -118,3 +118,21 @@ def test_a_table_that_plink_wrote(files):
     schema, _ = files.train(table, labels=path).learn()
     [chunk] = read_for_model(files.write(table), schema, ReadOptions(labels=path), classes=[1, 2])
     assert chunk.y.tolist() == ["2", "1", "1"]
+
+
+def test_a_fam_file_as_plink_reads_it(files, bed):
+    path = bed()
+    lines = [
+        "0 a#1 0 0 NA 1",
+        "0 q 0 0 M 2",
+        "0 r 0 0 f -9",
+        "0\ts 0 0 2 1 extra",
+        "0 t 0 0 1 2",
+        "0 u 0 0 -9 2",
+    ]
+    files.write("\r\n".join(lines) + "\r\n\r\n", "study.fam")
+    data = files.train(path)
+    assert (data.ids.tolist(), data.y.tolist()) == (["a#1", *"qstu"], list("12122"))
+    assert data.sex.tolist() == [0, 1, 2, 1, 0]
+    files.write("\n".join([*lines[:5], "0 u 0 0 1"]), "study.fam")
+    assert "row 6 of study.fam has fewer than six fields" in files.refusal(path)

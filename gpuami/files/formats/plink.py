@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from gpuami.data.columns import Column
-from gpuami.data.genotypes import FAILED_CALL, PackedGenotypes
+from gpuami.data.genotypes import FAILED_CALL, FEMALE, MALE, UNKNOWN_SEX, PackedGenotypes
 from gpuami.data.schema import Schema
 from gpuami.files.genotypes import Calls, Genotypes, blank_unknown
 from gpuami.files.libraries import reading
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source
+
+_SEX_CODES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
 
 
 def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
@@ -27,12 +29,14 @@ def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
             found = bed.read(np.s_[people, variants], dtype="int8")
         return np.maximum(found, FAILED_CALL, out=found)  # the library's code is -127
 
+    bim = _read_fields(path.with_suffix(".bim"), {0: object, 1: object, 3: float, 4: object})
+    fam = _read_fields(path.with_suffix(".fam"), {0: object, 1: object, 4: object})
+    sex = np.array([_SEX_CODES.get(text.lower(), UNKNOWN_SEX) for text in fam[4]], np.int8)
+    people = fam[1].to_numpy(), fam[0].to_numpy(), sex, blank_unknown(Column.of(fam[5]))
     with reading("PLINK"):
-        bim = _read_variants(path.with_suffix(".bim"))
-        bed = bed_reader.open_bed(path.absolute(), sid_count=len(bim))  # a Path is never taken for a URL
+        bed = bed_reader.open_bed(path.absolute(), len(fam), len(bim))  # a Path is never taken for a URL
         packed = PackedGenotypes.of(path.absolute(), *bed.shape)
-        people = bed.iid, bed.fid, blank_unknown(Column.of(bed.pheno))
-        calls = Calls(counts, bed.sid_count, *people, packed if packed.fills_file() else None)
+        calls = Calls(counts, len(bim), *people, packed if packed.fills_file() else None)
         places = {"chromosomes": bim[0].to_numpy(), "positions": bim[3].to_numpy(np.int64)}
         alleles = bim[[4, 5]].to_numpy()
         return Genotypes(
@@ -40,11 +44,15 @@ def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
         )
 
 
-def _read_variants(path: Path) -> pd.DataFrame:
-    """bed-reader would take three times as long, and pad every field to the length of the longest allele."""
-    types = {0: object, 1: object, 3: np.float64, 4: object, 5: object}
+def _read_fields(path: Path, types: dict[int, Any]) -> pd.DataFrame:
+    """Those fields of a .bim or .fam file, and the sixth as text.
+
+    bed-reader would take three times as long, cut a line at `#`, and refuse a sex that is no number.
+    """
+    types = types | {5: object}
     settings: dict[str, Any] = {"header": None, "na_filter": False, "quoting": csv.QUOTE_NONE}
-    bim = pd.read_csv(path, sep=r"\s+", usecols=list(types), dtype=types, **settings)
-    if (short := bim[5].to_numpy() == "").any():
-        raise ValueError(f"variant {short.argmax() + 1:,} of {path.name} has fewer than six fields")
-    return bim
+    with reading("PLINK", path.name):
+        fields = pd.read_csv(path, sep=r"\s+", usecols=list(types), dtype=types, **settings)
+    if (short := fields[5].to_numpy() == "").any():
+        raise ValueError(f"row {short.argmax() + 1:,} of {path.name} has fewer than six fields")
+    return fields

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
-from gpuami.data.genotypes import FAILED_CALL, PackedGenotypes, pack
+from gpuami.data.genotypes import FAILED_CALL, UNKNOWN_SEX, PackedGenotypes, pack
 from gpuami.data.phrases import counted
 from gpuami.data.schema import Schema
 from gpuami.files.genotypes import Calls, Genotypes
@@ -60,7 +60,8 @@ def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
         return np.ma.getdata(chosen.unpack())
 
     no_family, no_phenotype = np.full(n_people, "0", object), Column.of([""] * n_people)
-    calls = Calls(counts, len(variants), ids, no_family, no_phenotype, packed)
+    no_sex = np.full(n_people, UNKNOWN_SEX, np.int8)
+    calls = Calls(counts, len(variants), ids, no_family, no_sex, no_phenotype, packed)
     sites = Counter(variant[:3] for variant in variants)
     n_split = sum(count > 1 for count in sites.values())
     return Genotypes(
