@@ -7,6 +7,7 @@ An instance holds the values of one call, and can be pickled. Click and `batch` 
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -90,7 +91,23 @@ def find_command(name: str) -> Any:
     return getattr(import_module(f"gpuami.cli.{name}"), name.title())
 
 
+class _StrictCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuses two values for an option that takes one. Click would drop the first."""
+        single = [copy(each) for each in self.params if isinstance(each, click.Option) and not each.multiple]
+        parser = self.make_parser(ctx)
+        for each in single:
+            each.multiple = True
+            each.add_to_parser(parser, ctx)
+        values, _, _ = parser.parse_args(list(args))
+        for each in single:
+            if len(set(values.get(str(each.name), ()))) > 1:
+                names = "/".join([each.opts[-1], *each.secondary_opts])
+                raise click.UsageError(f"{names} is given twice, but takes one value; give it once")
+        return super().parse_args(ctx, args)
+
+
 @cache
 def click_command(name: str) -> click.Command:
     kind = find_command(name)
-    return click.Command(name, None, lambda **values: kind(**values).main(), parameters(kind), kind.__doc__)
+    return _StrictCommand(name, None, lambda **values: kind(**values).main(), parameters(kind), kind.__doc__)

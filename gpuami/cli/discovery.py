@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuami.cli.command import option
 from gpuami.cli.job import DataJob
-from gpuami.cli.options import SCHEDULER
+from gpuami.cli.options import SCHEDULER, columns_option
 from gpuami.data.weights import weighting_of
 from gpuami.scoring.targets import Target
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 
 class DiscoveryJob(DataJob):
-    """Its `read` keeps genotypes at two bits, takes a numeric target, and gives strata as `groups`."""
+    """Its `read` keeps genotypes at two bits, takes a numeric target, and crosses the strata."""
 
-    strata: str | None = option(
+    strata: tuple[str, ...] = columns_option(
         "--strata",
-        "Count only differences within this column's groups. It may be in --labels.",
-        metavar="COL",
+        "Count only differences within these columns' groups. They may be in --labels.",
+        may_be_empty=False,
     )
     numeric_target: bool = option(
         "--numeric-target",
@@ -36,16 +36,13 @@ class DiscoveryJob(DataJob):
     scheduler = SCHEDULER
 
     def check(self) -> None:
-        if self.strata is not None and self.reading.groups is not None:
+        if self.strata and self.reading.groups is not None:
             raise ValueError("give --strata or --groups, not both; --ignore leaves a column out")
         if self.numeric_target and self.reading.many_classes:
             raise ValueError("give --numeric-target or --many-classes, not both")
-        groups = self.reading.groups if self.strata is None else self.strata
-        wishes: dict[str, Any] = {
-            "stratified": self.strata is not None,
-            "numeric_target": self.numeric_target,
-        }
-        self.reading = replace(self.reading, discovery=True, groups=groups, **wishes)
+        self.reading = replace(
+            self.reading, discovery=True, strata=self.strata, numeric_target=self.numeric_target
+        )
 
     def target_of(self, data: "Dataset") -> Target:
         """Its classes are the labels as the file writes them."""
@@ -56,7 +53,7 @@ class DiscoveryJob(DataJob):
         return Target(np.array(data.classes.texts, object), data.classes.codes, False, weighting)
 
     def strata_of(self, data: "Dataset") -> Any:
-        return None if self.strata is None else data.groups
+        return data.strata
 
     def missing_of(self, data: "Dataset") -> str:
         omit = data.alleles is not None if self.omit_missing is None else self.omit_missing

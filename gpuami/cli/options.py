@@ -70,10 +70,15 @@ def split_list(text: str) -> list[str]:
     return [item.replace("\\,", ",") for item in re.split(r"(?<!\\),", text) if item]
 
 
-def _read_options(**given: Any) -> ReadOptions:
-    for field in ("categorical", "ignore"):
-        given[field] = tuple(name for text in given[field] for name in split_list(text))
-    return ReadOptions(**given)
+def columns_option(name: str, help: str, may_be_empty: bool = True) -> Any:
+    """An option that can be repeated, and whose value is the tuple of all the columns that it names."""
+
+    def split(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+        if not (may_be_empty or all(map(split_list, texts))):
+            raise click.BadParameter("the name is empty")
+        return tuple(dict.fromkeys(column for text in texts for column in split_list(text)))
+
+    return option(name, help, metavar="COL,...", multiple=True, callback=split)
 
 
 def _hardware(device: str, n_jobs: int | None, memory_limit: str | None) -> Hardware:
@@ -88,14 +93,14 @@ def _choice(field: str, help: str) -> click.Option:
 
 
 READING = bundle(
-    _read_options,
+    ReadOptions,
     option("--target", "The label column, by name or 1-based position. [default: the last]", metavar="COL"),
     option("--labels", "Take the labels from a second file.", type=FILE, metavar="FILE"),
     option("--labels-in-order", "Pair the rows of both files in order, not by id.", is_flag=True),
     option("--id", "A column that names the rows, and is no feature.", metavar="COL"),
     option("--groups", "A column that groups the rows, and is no feature.", metavar="COL"),
-    option("--ignore", "Columns to leave out.", metavar="COL,...", multiple=True),
-    option("--categorical", "Columns that are unordered, or all.", metavar="COL,...", multiple=True),
+    columns_option("--ignore", "Columns to leave out."),
+    columns_option("--categorical", "Columns that are unordered, or all."),
     _choice("input_format", "[default: by the first bytes or the extension]"),
     option("--encoding", "The encoding of a text file.", default="utf-8", metavar="NAME"),
     option("--delimiter", "One character, tab, or space for runs of spaces.", metavar="CHAR"),

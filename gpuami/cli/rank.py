@@ -58,7 +58,7 @@ class Rank(WeightedJob, DiscoveryJob):
 
     @property
     def is_tested(self) -> bool:
-        return self.per_class or any(given is not None for given in (self.fdr, self.select, self.strata))
+        return self.per_class or bool(self.strata) or self.fdr is not None or self.select is not None
 
     def check(self) -> None:
         super().check()

@@ -17,7 +17,7 @@ from gpuami.data.phrases import counted
 from gpuami.data.schema import Schema, join_schemas
 from gpuami.files.dataset import Dataset
 from gpuami.files.label_file import LabelFile
-from gpuami.files.options import SIDE_ROLES, ReadOptions
+from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_training
 from gpuami.files.roles import column_name, find_name, roles_for_training
 from gpuami.files.sources import open_source
@@ -61,10 +61,11 @@ def read_parquet(path: str, options: ReadOptions, part: slice) -> Dataset:
         )
     # Positions change in the copy, so the options must give names.
     named: dict[str, Any] = {
-        role: names[j] or None
-        for role in ("target", "id", *SIDE_ROLES)
-        if (j := getattr(roles, role)) is not None
+        role: names[j] or None for role in ("target", "id") if (j := getattr(roles, role)) is not None
     }
+    for role, given in options.sides:
+        column = names[roles.sides[role, given]] if (role, given) in roles.sides else given
+        named[role] = (*named.get(role, ()), column) if isinstance(getattr(options, role), tuple) else column
     if options.categorical != ("all",) or "all" in names:
         named["categorical"] = tuple(column for column in map(name, options.categorical) if column in kept)
     index = set(table.column_names).intersection(names).difference(kept)
@@ -148,7 +149,6 @@ def read_on_workers(workers: Workers, reader: Reader, source: str, options: Read
     schema = replace(join_schemas(list(schemas)), names=names)
     summary = (
         f"Read {counted(len(data.y), 'row')} x {counted(len(names), 'column')} from {source}, "
-        f"on {counted(len(parts), 'worker')}; {schema.categorical.sum():,} categorical; "
-        f"labels from {options.labels or repr(data.target)}"
+        f"on {counted(len(parts), 'worker')}; {schema.categorical.sum():,} categorical; {data.target_note}"
     ) + f"; left out {data.n_unlabelled:,} with no label" * bool(data.n_unlabelled)
     return replace(data, summary=summary), schema, parts, matrices

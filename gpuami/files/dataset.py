@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 
 from gpuami.data.columns import EXACT, Column
 from gpuami.data.intake import learn_table
-from gpuami.data.labels import Classes
+from gpuami.data.labels import Classes, read_column
+from gpuami.data.phrases import counted
 from gpuami.data.schema import Notation, Schema
 from gpuami.files.cells import ColumnReader
-from gpuami.files.features import TypedTable
+from gpuami.files.features import TypedTable, to_pandas
 from gpuami.files.genotypes import Genotypes, blank_unknown
-from gpuami.files.ids import are_distinct, exact_values
-from gpuami.files.label_file import LabelFile
+from gpuami.files.ids import are_distinct, exact_values, to_keys
+from gpuami.files.label_file import TARGET, LabelFile
 from gpuami.files.numerals import to_number
-from gpuami.files.options import SIDE_ROLES, ReadOptions
+from gpuami.files.options import ReadOptions, Side
 from gpuami.files.roles import Roles, column_name
 from gpuami.files.stray_rows import Totals, empty_rows, refuse_units
 from gpuami.files.table import Source, Table, quote
@@ -43,10 +44,13 @@ class Dataset:
         target: The label column's name. Keep it with the model, for `read_for_model`.
         ids, groups: Shape (n,), or None. Nothing is rounded: text, decimals and whole numbers with gaps
             are objects, with None for a gap.
+        strata: Each row's stratum, numbered from 0, or None.
+        covariates: A frame with a column for each, or None.
         id_name: The name of the column of ids.
         n_unlabelled: The rows that were left out because they have no label.
         summary: A line or two on what was read. Of a file's chunks only the first has one, and only
             if something was assumed; else it is "".
+        target_note: The part of it that says which columns are the target and the strata.
         alleles: For a genotype file, each column's counted and other allele, shape (d, 2).
         chromosomes, positions: For a genotype file, where each column's variant lies.
         sex: For a genotype file, each person's `MALE`, `FEMALE` or `UNKNOWN_SEX`. VCF knows nobody's.
@@ -67,8 +71,11 @@ class Dataset:
     ids: NDArray[Any] | None = None
     id_name: str | None = None
     groups: NDArray[Any] | None = None
+    strata: NDArray[np.int64] | None = None
+    covariates: pd.DataFrame | None = None
     n_unlabelled: int = 0
     summary: str = ""
+    target_note: str = ""
     alleles: NDArray[np.object_] | None = None
     chromosomes: NDArray[np.object_] | None = None
     positions: NDArray[np.int64] | None = None
@@ -124,22 +131,32 @@ class RowReader:
     Args:
         labelled: Whether labels are wanted. Rows without one are then left out.
         classes: The model's when evaluating, an empty list when predicting, and None in training.
+        trained: The name of the model's target.
+
+    Attributes:
+        titles: What messages call the columns of `TARGET` and of `ReadOptions.sides`.
     """
 
     def __init__(
-        self, file: Source, roles: Roles, options: ReadOptions, labelled: bool, classes: list[Any] | None
+        self,
+        file: Source,
+        roles: Roles,
+        options: ReadOptions,
+        labelled: bool,
+        classes: list[Any] | None,
+        trained: str | None = None,
     ) -> None:
         self._file, self._roles, self._options = file, roles, options
         self._labelled, self._classes = labelled, classes
-        self._label_file = None
+        self._label_file, self._target = None, None
+        self.titles = {side: file.describe(j) for side, j in roles.sides.items()}
+        self.titles[TARGET] = f"the file's own labels ({file.label_name})"
         if labelled and options.labels:
-            self._label_file = LabelFile(options, file, roles, classes)
-        if self._label_file is not None and self._label_file.has_labels:
-            self.title, self._target = f"the labels of {options.labels}", self._label_file.name
+            self._label_file = LabelFile(options, file, roles, classes, trained)
+            self.titles, self._target = self.titles | self._label_file.titles, self._label_file.name
         elif roles.target is not None:
-            self.title, self._target = file.describe(roles.target), column_name(file, roles.target)
-        else:
-            self.title, self._target = "the file's labels", None
+            self.titles[TARGET], self._target = file.describe(roles.target), column_name(file, roles.target)
+        self.title = self.titles[TARGET]
 
     def read(self, as_text: set[int], chunk_cells: int | None) -> Iterator[tuple[Table, Dataset]]:
         """Each table, with a `Dataset` that lacks only the features."""
@@ -171,19 +188,20 @@ class RowReader:
         if table.weights is not None and not (self._options.file_weights or only_predicts):
             where = table.locate(int((table.weights != 1).argmax()))
             raise ValueError(f"{where} has a row weight, which only train, evaluate and rank can use")
-        sides = {role: column(getattr(roles, role), None) for role in SIDE_ROLES}
-        sides["target"] = column(roles.target, table.labels)
+        sides = {side: table.column(j) for side, j in roles.sides.items()}
+        sides[TARGET] = column(roles.target, table.labels)
         empty, classes = empty_rows(table, file.width), None
         weights = frequencies = None
         weightless = np.zeros(table.n_rows, bool)
         if self._label_file is not None:
             sides |= self._label_file.match(table, ids, families, empty)
         elif self._labelled and self._classes and isinstance(file, Genotypes) and roles.target is None:
-            sides["target"] = blank_unknown(sides["target"], self._classes)
-        labels, groups = sides["target"], sides["groups"]
+            sides[TARGET] = blank_unknown(sides[TARGET], classes=self._classes)
+        by_role, strata = {role: values for (role, _), values in sides.items()}, self._strata(sides, table)
+        labels = sides[TARGET]
         if self._labelled:
-            classes, keep = self._labels(labels, table, self._has_stratum(groups, table))
-            weights, frequencies = read_weights(sides, table, keep, self._options, file.decimal)
+            classes, keep = self._labels(labels, table, strata is None or strata >= 0)
+            weights, frequencies = read_weights(by_role, table, keep, self._options, file.decimal)
             for amounts in (weights, frequencies):
                 weightless |= False if amounts is None else keep & (amounts == 0)
             if weightless.any():
@@ -203,7 +221,9 @@ class RowReader:
             target=self._target,
             ids=kept(ids),
             id_name=None if ids is None else id_name,
-            groups=kept(groups),
+            groups=kept(by_role.get("groups")),
+            strata=None if strata is None else np.unique(strata[keep], return_inverse=True)[1],
+            covariates=self._covariates(sides, table, np.flatnonzero(keep)),
             sex=kept(table.sex),
             n_unlabelled=int((~keep & ~empty & ~weightless).sum()),
             untyped=isinstance(labels, Column),
@@ -214,17 +234,32 @@ class RowReader:
             n_weightless=int(weightless.sum()),
         )
 
-    def _has_stratum(self, groups: Any, table: Table) -> Any:
-        if not self._options.stratified:
-            return True
-        if isinstance(groups, Column):
-            reader = ColumnReader("--strata", self._options, None)
-            present = reader.labels(groups, table.locate, None).present()
-        else:
-            present = ~pd.isna(exact_values(groups))
-        if not present.any():
-            raise ValueError("no row has a value in the column of --strata")
-        return present
+    def _strata(self, sides: dict[Side, Any], table: Table) -> NDArray[np.int64] | None:
+        """A number for each combination of the columns' values, and -1 for a row that lacks one."""
+        columns: list[Any] = []
+        for side in (("strata", given) for given in self._options.strata):
+            if isinstance(column := sides[side], Column):
+                reader = ColumnReader(self.titles[side], self._options, None)
+                columns.append(to_pandas(reader.labels(column, table.locate, None)))
+            else:
+                columns.append(pd.Series(values := exact_values(column)).where(self._present(values)))
+            if pd.isna(columns[-1]).all():
+                raise ValueError(f"no row has a value in {self.titles[side]}, of --strata")
+        if not columns:
+            return None
+        strata = pd.Series(index=range(table.n_rows)).groupby(columns, observed=True).ngroup()
+        return strata.fillna(-1).to_numpy(np.int64)
+
+    def _covariates(
+        self, sides: dict[Side, Any], table: Table, rows: NDArray[np.intp]
+    ) -> pd.DataFrame | None:
+        columns = {}
+        for given in self._options.covariates:
+            column, title = sides["covariates", given], self.titles["covariates", given]
+            if isinstance(column, Column):
+                column = ColumnReader(title, self._options, self._file.decimal).infer(column, table.locate)
+            columns[given] = to_pandas(read_column(column, title).take(rows))
+        return pd.DataFrame(columns) if columns else None
 
     def _labels(self, column: Any, table: Table, wanted: Any) -> tuple[Classes, NDArray[np.bool_]]:
         """The classes of the `wanted` rows that have one, and which rows those are."""
@@ -233,13 +268,32 @@ class RowReader:
             present = text.present() & wanted
             return Classes.of(text if present.all() else text.take(np.flatnonzero(present)), True), present
         values = exact_values(column)
-        values = values[present := ~pd.isna(values) & wanted]
+        values = values[present := self._present(values) & wanted]
         held = pd.api.types.infer_dtype(values)
         if held in ("boolean", "integer"):  # a gap may have made them objects
             values = pd.Series(values).infer_objects().to_numpy()
         elif held == "floating" and (np.abs(values.astype(float)) < EXACT).all() and (values % 1 == 0).all():
             values = values.astype(np.int64)  # only the matrix that held them, or a gap, made them floats
         return Classes.of(values, False), present
+
+    def _present(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which of a typed column's rows have a value."""
+        missing = self._options.missing
+        return ~pd.isna(values) & ~(np.isin(to_keys(values), missing) if missing else np.False_)
+
+    def describe(self, data: Dataset) -> str:
+        """`Dataset.target_note`."""
+        assert data.classes is not None
+        held = (
+            "a quantity"
+            if data.quantity is not None
+            else counted(len(data.classes.texts), "class", "classes")
+        )
+        note = f"{held} in {self.title}"
+        if data.strata is not None:
+            columns = " and ".join(self.titles["strata", given] for given in self._options.strata)
+            note += f"; {counted(int(data.strata.max()) + 1, 'stratum', 'strata')} by {columns}"
+        return note
 
     def quantity(self, classes: Classes) -> NDArray[np.float64] | None:
         """The target's numbers, if it is a measurement that the options allow. None if it holds classes."""

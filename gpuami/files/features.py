@@ -50,13 +50,13 @@ class TypedTable(InputTable):
     def to_pandas(self) -> pd.DataFrame:
         others = pd.DataFrame(self.data.data, copy=False)
         others.columns = pd.Index(np.setdiff1d(np.arange(self.shape[1]), list(self.typed)))
-        typed = pd.DataFrame({j: _to_pandas(column) for j, column in self.typed.items()}, others.index)
+        typed = pd.DataFrame({j: to_pandas(column) for j, column in self.typed.items()}, others.index)
         frame = pd.concat([others, typed], axis=1).sort_index(axis=1).set_axis(self.labels, axis=1)
         frame.attrs = {SIGNED: self.signed} if self.signed else {}
         return frame
 
 
-def _to_pandas(column: Column) -> Any:
+def to_pandas(column: Column) -> Any:
     if column.kind == Kind.TEXT:
         codes, categories = pd.factorize(np.array(column.words, object), sort=True)
         cells = np.append(codes, -1)[column.cells]

@@ -15,6 +15,7 @@ from gpuami.data.schema import Schema
 from gpuami.files.numerals import NO_LABEL, to_number
 from gpuami.files.table import Source, Table, quote
 
+UNKNOWN_WORDS = ("NONE", "NA", "na", "NaN", "nan", "NAN")  # PLINK 2 reads these as no value, also among words
 _UNKNOWN_ALLELES = ("0", ".")  # PLINK 1 and 2 write these for an allele that nobody in the file has
 _CHUNKS_AT_ONCE = 32  # the file is stored by variant, so each chunk of people is a pass over it
 
@@ -62,6 +63,7 @@ class Genotypes(Source):
     positions: NDArray[np.int64]
     rows_are_samples: bool = True
     id_name: str = "IID"
+    label_name: str = ".fam"
 
     def kept_packed(self) -> "Genotypes":
         """With tables that hold `PackedGenotypes`, if the calls are stored so."""
@@ -109,19 +111,20 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Sour
     return replace(file, read=partial(file.calls.read, matrix=genotypes))
 
 
-def blank_unknown(phenotypes: Column, classes: Sequence[Any] = (), codes: bool = True) -> Column:
-    """The phenotypes, with an empty cell wherever PLINK's code means "unknown".
+def blank_unknown(
+    values: Column, words: Collection[str] = (), classes: Sequence[Any] = (), codes: bool = True
+) -> Column:
+    """The values, with an empty cell for those `words` and wherever PLINK's code means "unknown".
 
     Args:
         classes: A model's, since the people that it is tested on need not show all codes.
         codes: Whether 0 is unknown beside 1 for controls and 2 for cases. -9 always is.
     """
-    texts = [text.strip() for text in (*phenotypes.words, *map(str, classes))]
-    numbers = [to_number(text) for text in texts]
-    found = {number for text, number in zip(texts, numbers, strict=True) if text.lower() not in NO_LABEL}
-    unknown = (-9, 0) if codes and 2 in found and found <= {-9, 0, 1, 2} else (-9,)
-    values = ["" if n in unknown else text for text, n in zip(phenotypes.words, numbers, strict=False)]
-    return Column(phenotypes.cells, values)
+    texts = ["" if text in words or to_number(text) == -9 else text for text in map(str.strip, values.words)]
+    found = {to_number(text) for text in (*texts, *map(str, classes)) if text.lower() not in NO_LABEL}
+    if codes and 2 in found and found <= {0, 1, 2}:
+        texts = ["" if to_number(text) == 0 else text for text in texts]
+    return Column(values.cells, texts)
 
 
 def _is_swapped(trained: Sequence[str], found: Sequence[str]) -> bool | None:

@@ -1,5 +1,6 @@
 """Labels that are kept in a second file, and which of the data's rows each belongs to."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from gpuami.data.columns import Column
 from gpuami.data.phrases import counted, listed
 from gpuami.data.spelling import tidy
-from gpuami.files.genotypes import Genotypes, blank_unknown
+from gpuami.files.genotypes import UNKNOWN_WORDS, Genotypes, blank_unknown
 from gpuami.files.ids import (
     Keys,
     are_distinct,
@@ -27,12 +28,22 @@ from gpuami.files.ids import (
     to_keys,
 )
 from gpuami.files.numerals import NO_LABEL, is_number
-from gpuami.files.options import SIDE_ROLES, ReadOptions
-from gpuami.files.roles import Roles, column_name, count_index_columns, find_name, is_column, look_up
+from gpuami.files.options import ReadOptions, Side
+from gpuami.files.roles import (
+    Roles,
+    column_name,
+    column_number,
+    count_index_columns,
+    find_name,
+    is_column,
+    look_up,
+)
 from gpuami.files.sources import open_source
 from gpuami.files.table import Source, Table, quote, quote_some
 
 _PERSON, _FAMILY = ("IID", "#IID"), ("FID", "#FID")  # as PLINK heads its columns
+_ADVICE_FOR_DATA = re.compile(r"; (?!.*--encoding)[^;]*--(header|delimiter|skip-rows|sheet|input-format).*")
+TARGET: Side = "target", ""
 _IN_ORDER = "--labels-in-order if the rows of both files are in one order"
 
 
@@ -43,18 +54,23 @@ class LabelFile:
     `match` for each of the data's tables in turn, and `finish` after the last.
 
     Args:
-        classes: Those of the model that is evaluated; None in training.
+        classes, trained: The classes and the target's name of the model that is evaluated; None in training.
 
     Attributes:
         name: The label column's name, if it has one.
-        has_labels: False if the file brings only groups or weights, for data that has its own labels.
+        titles: What to call each column that it gives.
     """
 
     def __init__(
-        self, options: ReadOptions, data: Source, roles: Roles, classes: Sequence[Any] | None
+        self,
+        options: ReadOptions,
+        data: Source,
+        roles: Roles,
+        classes: Sequence[Any] | None,
+        trained: str | None = None,
     ) -> None:
         self._path, self._options, self._data, self._roles = str(options.labels), options, data, roles
-        self._classes = classes or ()
+        self._classes, self._trained = classes or (), trained
         self._by_id: _IdMatch | None = None
         self._n_rows = 0
         self._load(header=None)
@@ -71,31 +87,65 @@ class LabelFile:
         self._keys = cache(lambda position: to_keys(self._columns[position]))
 
         self._sides = {
-            role: self._find(given, options.option_of(role))
-            for role in SIDE_ROLES
-            if (given := getattr(options, role)) is not None and getattr(roles, role) is None
+            side: self._find(side[1], f"--{side[0]}") for side in options.sides if side not in roles.sides
         }
-        sides = list(self._sides.values())
-        chosen = None
-        if options.target is not None and self._file.width > 1:
-            chosen = find_name(options.target, self._file.names, self._file.width, "--target")
-        self._family = _position(_FAMILY, self._names)
-        self._id = self._named_id(chosen)
-        if chosen is None:
-            aside = (self._id, self._family, *sides)
-            chosen = max((j for j in range(self._file.width) if j not in aside), default=None)
-        self.has_labels = not (chosen is None and sides and self._data.has_labels)
-        if not self.has_labels:
-            chosen = sides[0]
-        if chosen is None or (self.has_labels and chosen in sides):
+        target, self._family = options.target, _position(_FAMILY, self._names)
+        if target is None and look_up(self._trained, self._file.names):
+            target = self._trained
+        keeps_own = self._data.has_labels and target == self._data.label_name and target not in self._names
+        self._target, self._is_chosen = None, target is not None
+        if target is not None and not keeps_own and (self._file.width > 1 or self._file.names):
+            self._target = find_name(target, self._file.names, self._file.width, "--target")
+        self._id = self._named_id(self._target)
+        if self._target is None and not keeps_own:
+            self._target = max(self._unused(), default=None)
+            if self._target in (0, 1) and self._sides and self._lists_people(self._target):
+                self._target = None
+        if self._target in self._sides.values() or (
+            self._target is None and not (self._sides and self._data.has_labels)
+        ):
             raise ValueError(f"{self._path} has no column of labels beside those of ids, groups and weights")
-        self._target, self.name = chosen, self._names[chosen] or None
+        self.name = None
+        if self._target is not None:
+            self._sides[TARGET], self.name = self._target, self._names[self._target] or None
+        self.titles = {side: f"{self._file.describe(j)} of {self._path}" for side, j in self._sides.items()}
+
+    def _unused(self) -> list[int]:
+        taken = self._id, self._family, *self._sides.values()
+        return [j for j in range(self._first, self._file.width) if j not in taken]
+
+    def _lists_people(self, j: int) -> bool:
+        people = self._data.calls.ids if isinstance(self._data, Genotypes) else np.zeros(0, object)
+        return may_be_ids(self._columns[j]) and overlap(people, self._keys(j)) > 0.5
+
+    def _refuse_other_targets(self, ids: int | None) -> None:
+        """Refuse to choose among columns that could be the labels, or that one position could mean."""
+        families = 0 if ids == 1 and not self._file.names else None  # as PLINK lays a file out
+        others = [j for j in self._unused() if j not in (ids, families) and not self._holds_ids(j)]
+        if not self._is_chosen and self._target is not None:
+            rivals = [] if self._path.lower().endswith(".fam") else others
+            names = [column_name(self._file, j) for j in sorted([*rivals, self._target])]
+            if len(self._sides) > 1 and _has_own_labels(
+                self._data
+            ):  # this file may be here for the strata alone
+                names.insert(0, self._data.label_name)
+            if len(names) > 1:
+                raise ValueError(
+                    f"with {self._path} the labels could be any of {quote_some(names, 8)}; "
+                    f"choose one, as in --target {quote(names[0])}"
+                )
+        for (role, given), j in self._roles.sides.items():
+            if self._data.names and not look_up(given, self._data.names) and j in others:
+                raise ValueError(
+                    f"--{role} {given} could be {self._data.describe(j)} of this file or "
+                    f"{self._file.describe(j)} of {self._path}; give its name in a header"
+                )
 
     def __len__(self) -> int:
         return len(self._columns[0])
 
-    def match(self, table: Table, ids: Any, families: Any, empty: NDArray[np.bool_]) -> dict[str, Any]:
-        """For a table's rows, what this file gives of "target" and of `SIDE_ROLES`."""
+    def match(self, table: Table, ids: Any, families: Any, empty: NDArray[np.bool_]) -> dict[Side, Any]:
+        """For a table's rows, what this file gives of `TARGET` and of `ReadOptions.sides`."""
         keys, family_keys = (None if column is None else to_keys(column) for column in (ids, families))
         if not self._n_rows:
             self._start(table, keys, family_keys)
@@ -108,8 +158,7 @@ class LabelFile:
             assert keys is not None
             rows = self._by_id.find(keys, family_keys)
         self._n_rows += table.n_rows
-        positions = self._sides | ({"target": self._target} if self.has_labels else {})
-        return {role: _take(self._columns[j], rows) for role, j in positions.items()}
+        return {side: _take(self._columns[j], rows) for side, j in self._sides.items()}
 
     def finish(self) -> None:
         if self._by_id is not None:
@@ -120,9 +169,9 @@ class LabelFile:
             self._roles.remarks.append("paired the labels with the rows in order")
 
     def _find(self, name: str | int, option: str) -> int:
-        if len(found := look_up(name, self._file.names)) != 1:
+        if not look_up(name, self._file.names) and column_number(name) < 0:
             raise ValueError(f"{option} {quote(str(name))} is no column of this file or of {self._path}")
-        return found[0]
+        return find_name(name, self._file.names, self._file.width, option, f"column of {self._path}")
 
     def _named_id(self, target: int | None) -> int | None:
         """This file's column of ids, if a name shows which it is."""
@@ -162,11 +211,10 @@ class LabelFile:
                 self._id = self._id_by_values(keys, families)
         if keys is None and self._options.id is not None:
             raise ValueError(f"--id {quote(str(self._options.id))} is a column of {self._path} alone")
+        is_sure = self._options.labels_in_order or not (keys is None or self._id is None)
+        self._refuse_other_targets(self._id if is_sure else self._ids_in_order(table))
         self._blank_unknown_phenotypes()
-        if self._options.labels_in_order:
-            return
-        if keys is None or self._id is None:
-            self._refuse_unused_ids(table)
+        if keys is None or self._id is None or self._options.labels_in_order:
             return
         own_families = None if self._family is None else self._keys(self._family)
         # PLINK writes 0 where there are no families.
@@ -193,7 +241,7 @@ class LabelFile:
 
     def _id_by_values(self, keys: Keys, families: Keys | None) -> int | None:
         """The column that has the data's ids under another name, or else one of other ids, to be refused."""
-        may_be_plink = families is not None and self._file.width > 2 and self._target > 1
+        may_be_plink = families is not None and self._file.width > 2 and self._target not in (0, 1)
         has_families = families is not None and may_be_plink and overlap(families, self._keys(0))
         if has_families and overlap(keys, self._keys(1)):
             self._family = 0
@@ -217,10 +265,10 @@ class LabelFile:
             self._family = 0
         return best
 
-    def _refuse_unused_ids(self, table: Table) -> None:
-        """Refuse to pair rows by order if both files seem to have ids, and those are in different orders."""
+    def _ids_in_order(self, table: Table) -> int | None:
+        """A column of ids that line up with some of the data's. Ids in another order are refused."""
         if isinstance(self._data, Genotypes):
-            return
+            return None
         first, names, doubts = count_index_columns(self._data), self._data.names or [], []
         suspects = {first, *table.columns, *(j for j, name in enumerate(names) if is_id_name(name))}
         for j in range(self._first, self._file.width):
@@ -233,7 +281,7 @@ class LabelFile:
                 if not (both_hold_ids or are_distinct(keys)) or (counts_rows(keys) and counts_rows(ids)):
                     continue
                 if np.array_equal(keys, ids[: len(keys)]):
-                    return
+                    return j
                 plain = counts_rows(keys) or counts_rows(ids)
                 evident = not plain and (is_id_name(name) or (position == first and is_text(keys)))
                 # Dates and numbers show themselves as ids only by being in both files, once each.
@@ -247,6 +295,7 @@ class LabelFile:
                     )
         if doubts:
             raise ValueError(doubts[0])
+        return None
 
     def _blank_unknown_phenotypes(self) -> None:
         is_plink = (
@@ -254,14 +303,16 @@ class LabelFile:
             or _position(_PERSON, self._names) is not None
             or self._path.lower().endswith(".fam")
         )
-        if not (self.has_labels and (is_plink or isinstance(self._data, Genotypes))):
-            return
-        column = self._columns[self._target]
-        words = column if isinstance(column, Column) else Column.of(to_keys(column))
-        known = blank_unknown(words, self._classes, codes=is_plink)
-        if codes := sorted({text.strip() for text in set(words.words) - set(known.words)}):
-            self._columns[self._target] = known
-            self._roles.remarks.append(f"took the phenotype {' and '.join(codes)} as unknown, as PLINK does")
+        unknown = UNKNOWN_WORDS * is_plink + self._options.missing
+        for (role, _), j in self._sides.items() if is_plink or isinstance(self._data, Genotypes) else ():
+            column, is_target = self._columns[j], role == "target"
+            words = column if isinstance(column, Column) else Column.of(to_keys(column))
+            known = blank_unknown(words, unknown, self._classes, is_plink and is_target)
+            if codes := sorted(
+                {text.strip() for text in words.words} - {"", *known.words, *self._options.missing}
+            ):
+                self._columns[j], noun = known, "phenotype" if is_target else role
+                self._roles.remarks.append(f"took the {noun} {' and '.join(codes)} as unknown, as PLINK does")
 
 
 class _IdMatch:
@@ -334,6 +385,13 @@ class _IdMatch:
                 )
 
 
+def _has_own_labels(data: Source) -> bool:
+    """A .fam file with no phenotypes has one code throughout."""
+    return (
+        len(set(data.calls.phenotypes.words) - {""}) > 1 if isinstance(data, Genotypes) else data.has_labels
+    )
+
+
 def _shown(keys: list[str]) -> str:
     return listed(keys, 3, lambda key: quote(key.replace("\t", " ")))
 
@@ -351,25 +409,26 @@ def _take(column: Any, rows: NDArray[np.intp]) -> Any:
 
 def _read_columns(path: str, options: ReadOptions, header: bool | None) -> tuple[Source, list[Any]]:
     # The names that the options give help to tell a header from data.
-    given = options.id, *(getattr(options, role) for role in SIDE_ROLES), *_PERSON
+    given = options.id, *(column for _, column in options.sides), *_PERSON
     names = tuple(name for name in given if isinstance(name, str))
-    own = ReadOptions(options.target, ignore=names, encoding=options.encoding, decimal=options.decimal or ".")
+    own = ReadOptions(options.target, path, ignore=names, decimal=options.decimal or ".")
+    own = replace(own, **{name: getattr(options, name) for name in ("encoding", "missing", "number_repeats")})
     file, columns = _read(path, replace(own, header=False, delimiter="\t"))
     if file.width > 1 or not isinstance(lines := columns[0], Column) or not _is_one_label_a_line(lines):
-        try:
-            return _read(path, replace(own, header=header))
-        except ValueError as error:  # --header is for the data
-            advice = "give it a header, and name its column of labels in --target"
-            raise ValueError(str(error).replace("give --header or --no-header", advice)) from None
+        return _read(path, replace(own, header=header))
     if _starts_with_name(lines):
         return replace(file, names=[tidy(lines.words[0])]), [lines.take(slice(1, None))]
     return file, columns
 
 
 def _read(path: str, options: ReadOptions) -> tuple[Source, list[Any]]:
-    with open_source(path, options) as file:
-        table = file.read_whole(range(file.width))
-        return file, [table.column(position) for position in range(file.width)]
+    try:
+        with open_source(path, options) as file:
+            table = file.read_whole(range(file.width))
+            return file, [table.column(position) for position in range(file.width)]
+    except ValueError as error:
+        advice = "; save it as plain CSV under a header, and name its column of labels in --target"
+        raise ValueError(_ADVICE_FOR_DATA.sub(advice, str(error))) from None
 
 
 def _is_one_label_a_line(lines: Column) -> bool:

@@ -1,6 +1,7 @@
 """What a user can say about a data file."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from gpuami.files.formats import FORMATS
 
@@ -11,7 +12,9 @@ CHOICES = {
     "similar": ("keep", "merge"),
     "index_base": (0, 1),
 }
-SIDE_ROLES = "groups", "weight", "frequency"  # columns that may be in either the data or the file of labels
+# The roles of columns that are no features, and may be in either the data or the file of labels.
+SIDE_ROLES = "groups", "weight", "frequency", "strata", "covariates"
+Side = tuple[str, str | int]  # such a role, and one column that was given for it
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
@@ -48,7 +51,8 @@ class ReadOptions:
         index_base: The index of an svmlight file's first column.
         discovery: Columns are to be tested, so genotypes stay at two bits and the target may be a quantity.
         numeric_target: With `discovery`, the target is a quantity even if its numbers could be classes.
-        stratified: The `groups` were given as `--strata`. Rows that have none are left out.
+        strata: Columns whose values are crossed to group the rows. Rows that lack one are left out.
+        covariates: Columns to adjust for.
         weight, frequency: Columns that say how much each row matters, and how many identical rows it
             stands for. They are no features, and may be in the file of `labels`.
         file_weights: Read the row weights of an ARFF file. Otherwise a file that has any is refused,
@@ -79,7 +83,8 @@ class ReadOptions:
     transpose: bool = False
     discovery: bool = False
     numeric_target: bool = False
-    stratified: bool = False
+    strata: tuple[str | int, ...] = ()
+    covariates: tuple[str | int, ...] = ()
     weight: str | int | None = None
     frequency: str | int | None = None
     file_weights: bool = False
@@ -87,21 +92,20 @@ class ReadOptions:
     @property
     def named_columns(self) -> list[str | int]:
         """The columns that the options name, apart from the target."""
-        given = self.id, *(getattr(self, role) for role in SIDE_ROLES), *self.ignore, *self.categorical
+        given = self.id, *(column for _, column in self.sides), *self.ignore, *self.categorical
         return [column for column in given if column is not None]
 
-    def option_of(self, role: str) -> str:
-        """The option that names the column for one of `SIDE_ROLES`."""
-        return "--strata" if role == "groups" and self.stratified else f"--{role}"
+    @property
+    def sides(self) -> list[Side]:
+        return [(role, column) for role in SIDE_ROLES for column in _as_tuple(getattr(self, role))]
 
     def __post_init__(self) -> None:
         for field, choices in CHOICES.items():
             if getattr(self, field) not in (None, *choices):
                 listed = ", ".join(map(repr, choices))
                 raise ValueError(f"--{field.replace('_', '-')} must be one of {listed}")
-        for field in ("categorical", "ignore", "missing"):
-            given = getattr(self, field)
-            object.__setattr__(self, field, (given,) if isinstance(given, str | int) else tuple(given))
+        for field in ("categorical", "ignore", "missing", "strata", "covariates"):
+            object.__setattr__(self, field, _as_tuple(getattr(self, field)))
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         if self.delimiter is not None:
             delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
@@ -120,3 +124,7 @@ class ReadOptions:
             "".encode(self.encoding)
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is not a known text encoding") from None
+
+
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, str | int) else tuple(given or ())

@@ -80,12 +80,11 @@ def read_training(
     shape = f"{counted(table.n_rows, 'row')} x {counted(len(dates), 'column')}"
     first = f"Read {shape} from {display_name(source)}"
     classes = data.classes.texts if data.classes and data.quantity is None else []
-    if data.quantity is not None:
-        first += f"; a quantity in {rows.title}"
-    if classes:
-        first += f"; {counted(len(classes), 'class', 'classes')} in {rows.title}"
+    if data.classes:
+        data = replace(data, target_note=rows.describe(data))
+        first += f"; {data.target_note}"
     notes = [*listed("categorical", data.categorical), *listed("of dates", dates), *file.notes, *roles.notes]
-    lacked = "label or stratum" if options.stratified else "label"
+    lacked = "label or stratum" if options.strata else "label"
     notes += [f"left out {data.n_unlabelled:,} with no {lacked}"] * bool(data.n_unlabelled)
     notes += [f"the rows stand for {data.n_rows:,}"] * (data.frequencies is not None)
     notes += ["the rows are weighted"] * (data.weights is not None)
@@ -166,9 +165,10 @@ def read_for_model(
         file = match_variants(file, schema, places)
         not_numbers = {j for j, i in places.items() if schema.kinds[i] != Kind.NUMBER or i in schema.units}
         readers: dict[int, ModelColumnReader] = {}
-        notes = "; ".join([*file.notes, *roles.notes])
+        labelled = classes is not None
+        rows = RowReader(file, roles, options, labelled, [] if classes is None else list(classes), target)
+        notes = "; ".join([*[f"the target is {rows.title}"] * labelled, *file.notes, *roles.notes])
         summary = notes and f"{display_name(source)}: {notes}"
-        rows = RowReader(file, roles, options, classes is not None, [] if classes is None else list(classes))
         for table, data in rows.read(not_numbers, chunk_cells):
             typed, dtypes = {}, getattr(table.body, "dtypes", ())
             objects = (j for j, dtype in enumerate(dtypes) if dtype.kind == "O")

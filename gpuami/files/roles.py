@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from gpuami.data.schema import Schema
 from gpuami.data.spelling import tidy
-from gpuami.files.options import SIDE_ROLES, ReadOptions
+from gpuami.files.options import ReadOptions, Side
 from gpuami.files.table import Source, quote, quote_some
 
 
@@ -17,6 +17,7 @@ class Roles:
 
     Attributes:
         features: For a model, in the model's order.
+        sides: Those of `ReadOptions.sides` that are in this file.
         family: The column that makes `id` unique, as PLINK's FID does.
         index: The columns that hold a frame's index, each with what to call it in a note.
         remarks: What else was assumed.
@@ -25,16 +26,14 @@ class Roles:
     features: list[int]
     target: int | None = None
     id: int | None = None
-    groups: int | None = None
+    sides: dict[Side, int] = field(default_factory=dict)
     family: int | None = None
     index: dict[int, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
-    weight: int | None = None
-    frequency: int | None = None
 
     @property
     def aside(self) -> set[int]:
-        positions = self.target, self.id, self.family, *(getattr(self, role) for role in SIDE_ROLES)
+        positions = self.target, self.id, self.family, *self.sides.values()
         return {j for j in positions if j is not None}
 
     @property
@@ -86,8 +85,11 @@ def column_name(source: Source, position: int) -> str:
 
 
 def is_column(given: str | int, source: Source) -> bool:
-    """Whether an option means a column of this file, and not one of the file of labels."""
-    return bool(look_up(given, source.names)) or column_number(given) >= 0
+    """Whether an option means a column of this file, and not one of the file of labels.
+
+    Nobody counts along the genes or variants of a file of samples, so there a position means the other file.
+    """
+    return bool(look_up(given, source.names)) or (column_number(given) >= 0 and not source.rows_are_samples)
 
 
 def count_index_columns(source: Source) -> int:
@@ -119,8 +121,9 @@ def _set_aside(source: Source, options: ReadOptions) -> Roles:
         return position
 
     roles = Roles([], take(None if options.labels else options.target, "--target"), take(options.id, "--id"))
-    for role in SIDE_ROLES:
-        setattr(roles, role, take(getattr(options, role), options.option_of(role)))
+    for role, given in options.sides:
+        if (position := take(given, f"--{role}")) is not None:
+            roles.sides[role, given] = position
     for given in options.ignore:
         take(given, "--ignore")
     # An index is no feature: if the rows are sorted by class, their numbers give the class away.

@@ -69,13 +69,15 @@ def _open(
         kind, file = "mtx", matrices[0]
     else:
         kind, file = "parquet", path
-    if options.missing and kind not in ("csv", "xlsx"):
-        raise ValueError(f"--missing applies to delimited text and workbooks, not to the {kind} format")
     if (library := FORMATS[kind].library) and not importlib.util.find_spec(library):
         raise ValueError(f"the {kind} format needs a library: pip install {library.replace('_', '-')}")
     opener = pkgutil.resolve_name(f"gpuami.files.formats.{FORMATS[kind].opener}")
     # A model's columns are not those of a file that is still to be turned.
     source = opener(file, options, None if options.transpose and kind != "vcf" else schema)
+    if options.missing and kind not in ("csv", "xlsx", "bed", "vcf"):
+        if not options.labels:
+            raise ValueError(f"--missing applies to text, workbooks and --labels, not to the {kind} format")
+        source = replace(source, notes=[*source.notes, "applied --missing to the file of labels alone"])
     if options.transpose and source.rows_are_samples:
         note = "ignored --transpose, as the format says what a sample is"
         return replace(source, notes=[*source.notes, note])

@@ -84,7 +84,7 @@ class Source:
         n_annotations: How many of the last columns describe the rows, and so are no features. They are
             in each table's `columns`, and have no place in its `body`.
         rows_are_samples: Whether the format says that each row is a sample. There is then no default target.
-        id_name: What to call the tables' `ids`.
+        id_name, label_name: What to call the tables' `ids` and `labels`.
     """
 
     names: list[str] | None
@@ -99,6 +99,7 @@ class Source:
     n_annotations: int = 0
     rows_are_samples: bool = False
     id_name: str = "id"
+    label_name: str = "y"
 
     @classmethod
     def of_rows(

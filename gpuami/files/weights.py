@@ -22,7 +22,7 @@ def read_weights(
     """The weights and the frequencies of a table's rows, each None if there are none.
 
     Args:
-        sides: The columns of "weight" and "frequency", or None.
+        sides: The columns of "weight" and "frequency", if they were given.
         wanted: The rows that must have valid values.
     """
 
@@ -39,7 +39,7 @@ def read_weights(
         return numbers
 
     def read(role: str) -> Amounts:
-        if (column := sides[role]) is None:
+        if (column := sides.get(role)) is None:
             return None
         title = f"the column of --{role}"
         if isinstance(column, Column):

@@ -58,7 +58,7 @@ def test_a_shared_column_wins_over_row_numbers(read):
 
 def test_ids_may_be_in_any_column(read):
     labels = LABELS.assign(sex="f", site="x", subject=NAMES)[["sex", "site", "subject", "kind"]]
-    assert read(with_first(DATA, "", NAMES), labels.iloc[SHUFFLED]).y.tolist() == RIGHT
+    assert read(with_first(DATA, "", NAMES), labels.iloc[SHUFFLED], target="kind").y.tolist() == RIGHT
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_ids_may_be_in_any_column(read):
     ],
 )
 def test_order_is_used_where_a_file_has_no_ids(read, here, there):
-    found = read(with_first(DATA, *here), with_first(LABELS, *there))
+    found = read(with_first(DATA, *here), with_first(LABELS, *there), target="kind")
     assert found.y.tolist() == RIGHT and "in order" in found.summary
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from gpuami.data.columns import Column
 from gpuami.data.genotypes import FAILED_CALL, FEMALE, MALE, UNKNOWN_SEX, PackedGenotypes
 from gpuami.data.schema import Schema
-from gpuami.files.genotypes import Calls, Genotypes, blank_unknown
+from gpuami.files.genotypes import UNKNOWN_WORDS, Calls, Genotypes, blank_unknown
 from gpuami.files.libraries import reading
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source
@@ -32,7 +32,8 @@ def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
     bim = _read_fields(path.with_suffix(".bim"), {0: object, 1: object, 3: float, 4: object})
     fam = _read_fields(path.with_suffix(".fam"), {0: object, 1: object, 4: object})
     sex = np.array([_SEX_CODES.get(text.lower(), UNKNOWN_SEX) for text in fam[4]], np.int8)
-    people = fam[1].to_numpy(), fam[0].to_numpy(), sex, blank_unknown(Column.of(fam[5]))
+    phenotypes = blank_unknown(Column.of(fam[5]), UNKNOWN_WORDS + options.missing)
+    people = fam[1].to_numpy(), fam[0].to_numpy(), sex, phenotypes
     with reading("PLINK"):
         bed = bed_reader.open_bed(path.absolute(), len(fam), len(bim))  # a Path is never taken for a URL
         packed = PackedGenotypes.of(path.absolute(), *bed.shape)
