@@ -41,7 +41,7 @@ def learn_table(
     Args:
         X: An array, sparse matrix, frame or list of rows, shape (n, d).
         categorical_features: Columns that are unordered besides the text, boolean and category
-            ones: "auto" (none), "all", or names, positions or a mask.
+            ones: "auto" or None (none), "all", or names, positions or a mask.
         budget: Pays for every copy. If a copy would leave too little for the rest of a job, the matrix is a
             `LazyMatrix`.
     """
@@ -79,8 +79,8 @@ def learn_table(
 
 def categorical_mask(choice: Any, names: list[str] | None, n_columns: int) -> NDArray[np.bool_]:
     """`categorical_features` as a new mask."""
-    usage = "categorical_features must be 'auto', 'all', a list of names or positions, or a mask"
-    if isinstance(choice, str) and choice in ("auto", "all"):
+    usage = "categorical_features must be None, 'auto', 'all', a list of names or positions, or a mask"
+    if choice is None or (isinstance(choice, str) and choice in ("auto", "all")):
         return np.full(n_columns, choice == "all")
     if isinstance(choice, str | bytes | Mapping) or not isinstance(choice, Iterable):
         raise ValueError(f"{usage}, not {choice!r}.")

@@ -213,7 +213,7 @@ def test_categorical_features_add_to_the_automatic_ones(choice):
     ("choice", "message"),
     [
         ("a", "must be"),
-        (None, "must be"),
+        (3, "must be"),
         ([0.5], "must be"),
         (["z"], "'z'"),
         ([2], "0 to 1"),

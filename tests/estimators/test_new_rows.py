@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import gpuami
 from gpuami import AID3Classifier, AMIForestClassifier, AMISelector, AMITreeClassifier, CARTClassifier, load
 from gpuami.data.matching import match_table
 from gpuami.data.schema import Kind, Schema
@@ -223,3 +224,13 @@ def test_a_number_among_dates_is_refused():
     for rows in [["2024-01-01"], [20240601]], np.array([[1.7e9]]), sparse.csr_array([[1.7e9]]):
         with pytest.raises(ValueError, match="'x0' held"):
             model.predict(rows)
+
+
+def test_none_names_no_categorical_features(tmp_path):
+    fitted(VALUES, categorical_features=None).save(tmp_path / "m")
+    assert not load(tmp_path / "m").model_.schema.categorical.any()
+    selector = fitted(VALUES, kind=AMISelector, k=1, categorical_features=None)
+    assert_array_equal(selector.transform(VALUES), VALUES[:, :1])
+    calls = [(gpuami.score_features, Y), (gpuami.rank_features, Y), (gpuami.interactions, Y)]
+    for function, other in [*calls, (gpuami.pairwise_ami, VALUES)]:
+        assert repr(function(VALUES, other, categorical_features=None)) == repr(function(VALUES, other))
