@@ -82,7 +82,7 @@ def _match_numbers(stack: Column, schema: Schema) -> Column:
     if stack.kind == Kind.TEXT:
         return _map_words(stack, lambda j, words: [_parsed(word, schema, j) for word in words], None)
     wrong = (schema.kinds[stack.positions] == Kind.DATE) != (stack.kind == Kind.DATE)
-    if schema.format == 1:
+    if not schema.checks_units:
         wrong &= stack.kind == Kind.DATE
     elif schema.units or stack.is_duration:
         wrong |= np.isin(stack.positions, schema.columns_in(DURATION)) != stack.is_duration
@@ -107,7 +107,7 @@ def _parsed(word: Any, schema: Schema, column: int) -> float:
         if not isinstance(word, str | bytes):
             is_date, is_duration = isinstance(word, DATES), isinstance(word, DURATIONS)
             fits = (is_date, is_duration) == (kind == Kind.DATE, unit == DURATION) and unit != PERCENT
-            if fits or (schema.format == 1 and (kind == Kind.DATE or not is_date)):
+            if fits or (not schema.checks_units and (kind == Kind.DATE or not is_date)):
                 return as_double(word)
         elif kind == Kind.DATE:
             return as_double(dt.datetime.fromisoformat(spelled(word)))

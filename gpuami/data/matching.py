@@ -90,7 +90,7 @@ def unmatched_names(X: Any, schema: Schema, owner: str) -> str:
     elif _known_and_given(table := InputTable(frame, column_labels(frame)), schema):
         return ""
     else:
-        named = table.names is not None and (schema.format > 1 or table.text_names)
+        named = table.names is not None and (schema.matches_any_names or table.text_names)
     if named == (schema.names is not None):
         return ""
     if named:
@@ -105,7 +105,8 @@ def require_same_columns(X: Any, schema: Schema) -> None:
 
 def _changed_bits(schema: Schema, used: Positions, given: Any) -> NDArray[np.uint8] | None:
     """`Rows.bits`, from the precision that the `used` columns were `given` in."""
-    if schema.format == 1 or np.all(given == (64 if schema.float_bits is None else schema.float_bits[used])):
+    trained = 64 if schema.float_bits is None else schema.float_bits[used]
+    if not schema.matches_precision or np.all(given == trained):
         return None
     bits = schema.bits.copy()
     bits[used] = given
@@ -117,7 +118,7 @@ def _typed_columns(schema: Schema, used: Positions) -> Positions:
     kinds = schema.kinds[used]
     if not schema.units and not kinds.any():
         return used[:0]
-    typed = (kinds == Kind.TEXT) | ((kinds == Kind.DATE) & (schema.format > 1))
+    typed = (kinds == Kind.TEXT) | ((kinds == Kind.DATE) & schema.checks_units)
     return used[typed | np.isin(used, schema.columns_in(DURATION, PERCENT)) if schema.units else typed]
 
 
@@ -132,7 +133,7 @@ def _known_and_given(table: InputTable, schema: Schema) -> tuple[list[str], list
     if known and table.labels and known == table.labels:
         return known, known
     given = table.names
-    if schema.format == 1 and not table.text_names:
+    if not schema.matches_any_names and not table.text_names:
         return None
     # pandas' default numbers are names only beside other names that are not text.
     if not schema.text_names and not table.text_names:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 PERCENT = "%"  # 5% is held as 0.05
 UNIT_SIGNS = "$€£¥₹%"  # the signs that a number may carry in a file
 DURATION = "duration"  # held in seconds, as are times of day
+# The fields of `Schema` that say how new rows are read. Training sets them all; an old model file may not.
+RULES = "matches_meanings", "matches_precision", "matches_any_names", "checks_units", "masks_failed_calls"
 
 
 class Kind(IntEnum):
@@ -56,8 +58,11 @@ class Schema:
         float_bits: 16 or 32 for each column of floats that narrow, else 64, shape (d,). None if all are 64.
         years: For each column of dates, its first and last year.
         notation: How the training file wrote its values.
-        format: The model format whose rules new rows are read by. Format 1 recorded no units, alleles or
-            precision, matched text only as it was spelled, and took -1 for a failed genotype call.
+        matches_meanings: Whether text finds a category that is spelled otherwise, as "7" does "007".
+        matches_precision: Whether floats are compared at `float_bits`, or else as they come.
+        matches_any_names: Whether a new frame's names count even if they are not text.
+        checks_units: Whether `units` are known, so that a number is refused for a date or another unit.
+        masks_failed_calls: Whether a failed genotype call is missing, or else -1.
     """
 
     kinds: NDArray[np.uint8]
@@ -70,7 +75,11 @@ class Schema:
     float_bits: NDArray[np.uint8] | None = None
     years: dict[int, tuple[int, int]] = field(default_factory=dict)
     notation: Notation = field(default_factory=Notation)
-    format: int = 2
+    matches_meanings: bool = True
+    matches_precision: bool = True
+    matches_any_names: bool = True
+    checks_units: bool = True
+    masks_failed_calls: bool = True
 
     @property
     def n_columns(self) -> int:

@@ -139,5 +139,5 @@ _MATCHERS: WeakKeyDictionary[Schema, dict[int, Matcher]] = WeakKeyDictionary()
 def matcher(schema: Schema, column: int) -> Matcher:
     """The matcher of a text column."""
     if column not in (known := _MATCHERS.setdefault(schema, {})):
-        known[column] = (Format1Matcher if schema.format == 1 else Matcher)(schema.vocabularies[column])
+        known[column] = (Matcher if schema.matches_meanings else Format1Matcher)(schema.vocabularies[column])
     return known[column]

@@ -84,7 +84,7 @@ class NumberColumn(SqlColumn):
             self.checks.append((is_too_large, "a percentage far above those of training; give 5% as 0.05"))
 
         self._is_float32 = dialect.is_float32 and dialect.is_float32.format(self.name)
-        self._may_be_narrower = schema.format > 1 and schema.bits[column] == 64
+        self._may_be_narrower = schema.matches_precision and schema.bits[column] == 64
         rounded = Counter(map(_float32, {low for low, high in intervals if low == high}))
         self._ambiguous = {value for value, n in rounded.items() if n > 1 and math.isfinite(value)}
         if self._may_be_narrower and self._is_float32 and self._ambiguous:
@@ -168,7 +168,7 @@ class TextColumn(SqlColumn):
         is_padded = any(word.endswith(" ") for word in words)
         self.value = ((is_padded and dialect.padded_text) or dialect.text).format(self.name)
         self._trimmed = dialect.trim.format(self.value, dialect.spaces_literal)
-        by_meaning = Matcher(words).by_meaning if schema.format > 1 else {}
+        by_meaning = Matcher(words).by_meaning if schema.matches_meanings else {}
         self._doubles = Counter(float(key) for key in by_meaning if isinstance(key, Decimal))
         self._unambiguous = {found[0] for found in by_meaning.values() if len(found) == 1}
         if ambiguous := [words[code] for found in by_meaning.values() if len(found) > 1 for code in found]:

@@ -34,10 +34,10 @@ Locate = Callable[[int], str]
 Mask = NDArray[np.bool_]
 
 
-def fold(text: str, drop_stop: bool = True) -> str:
+def fold(text: str) -> str:
     """What two spellings of one category share: `New York` and `newyork.`, or `2` and `2.0`."""
     key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    if drop_stop and key.strip("."):
+    if key.strip("."):
         key = key.removesuffix(".")
     return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key
 
@@ -232,7 +232,7 @@ class ModelColumnReader(ColumnReader):
             return self._as_text([self._in_vocabulary(i, written) for i, written in enumerate(column.words)])
         if kind != Kind.NUMBER:
             wanted, read = ("a date", self._dates) if kind == Kind.DATE else ("true or false", self._truths)
-        elif unit == DURATION or (schema.format == 1 and any(map(is_duration, texts))):
+        elif unit == DURATION or (not schema.checks_units and any(map(is_duration, texts))):
             wanted, read = "a duration such as 1:30:00", self._durations
         else:
             wanted, read = "a number", self._numbers
@@ -241,7 +241,7 @@ class ModelColumnReader(ColumnReader):
             where, advice = self._point_at(strays.argmax()), self._advice(texts[strays.argmax()], kind)
             raise ValueError(f"{where} is not {wanted}, as the model expects; give {advice}")
         if read == self._numbers:
-            if schema.format > 1:
+            if schema.checks_units:
                 self._refuse_changed_unit(values, unit)
             self._refuse_mixed_units(values)
         return self._per_row(values, kind)
@@ -265,7 +265,7 @@ class ModelColumnReader(ColumnReader):
     @cached_property
     def _folded(self) -> dict[str, str]:
         vocabulary = self._schema.vocabularies[self._position]
-        return {fold(word, self._schema.format > 1): word for word in vocabulary}
+        return {fold(word): word for word in vocabulary}
 
     def _in_vocabulary(self, i: int, written: str) -> str:
         """Word `i` in the model's spelling; "" if it is a gap."""
@@ -284,7 +284,7 @@ class ModelColumnReader(ColumnReader):
                 f"{self._point_at(i)} could be the model's {rivals}; spell it as in training"
             ) from None
         similar = self._options.similar or ("keep" if len(known.vocabulary) > FREE_TEXT_VALUES else None)
-        if similar == "keep" or (word := self._folded.get(fold(text, self._schema.format > 1))) is None:
+        if similar == "keep" or (word := self._folded.get(fold(text))) is None:
             return text
         if similar is None:
             raise self._too_similar(i, f"the model's {quote(word)}")

@@ -43,8 +43,6 @@ class DateReader:
             first_years = schema.notation.first_years
             self._century_was_assumed = column in first_years and first_years[column] is None
             self._first_year = self._first_year or first_years.get(column)
-            if schema.format == 1:
-                self._first_year = self._first_year or POSIX_FIRST_YEAR
 
     def read(self, texts: list[str], point_at: PointAt) -> Dates:
         """The dates, with NaT for other text. If some is not just missing, no ambiguity is refused."""

@@ -102,7 +102,7 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Sour
         counts = np.where(swapped & (counts != FAILED_CALL), 2 - counts, counts)
         body = np.zeros((len(counts), file.width), np.int8, order="F")  # untouched pages take no memory
         body[:, variants] = counts
-        if schema.format == 1 or (counts != FAILED_CALL).all():
+        if not schema.masks_failed_calls or (counts != FAILED_CALL).all():
             return body
         mask = np.zeros(body.shape, bool, order="F")
         mask[:, variants] = counts == FAILED_CALL

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.schema import DURATION, UNIT_SIGNS, Kind, Schema
+from gpuami.data.schema import DURATION, RULES, UNIT_SIGNS, Kind, Schema
 from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.model import Model
 from gpuami.tree.params import ALGORITHM_PARAMS
@@ -98,6 +98,7 @@ def _check_schema(schema: Schema) -> None:
     if schema.names is not None:
         require(is_texts(schema.names) and len(schema.names) == schema.n_columns, "the names are wrong")
     text = np.flatnonzero(schema.kinds == Kind.TEXT)
+    require([type(column) is int for column in schema.vocabularies], "a text column has no position")
     require(schema.categorical[text], "a text column is not categorical")
     require(set(schema.vocabularies) == set(text.tolist()), "the vocabularies do not match the text columns")
     require(
@@ -109,11 +110,12 @@ def _check_schema(schema: Schema) -> None:
 def _check_meanings(schema: Schema) -> None:
     """What the schema holds beyond kinds, names and vocabularies."""
     d, notation = schema.n_columns, schema.notation
-    require(type(schema.format) is int and schema.format in (1, 2), "the rules for reading rows are unknown")
+    require([type(getattr(schema, rule)) is bool for rule in RULES], "the rules for reading rows are unknown")
     require(isinstance(schema.text_names, bool), "the names' type is unknown")
     require(len(schema.bits) == d, "the precisions do not match the columns")
     require(schema.float_bits is None or np.isin(schema.float_bits, (16, 32, 64)), "a precision is unknown")
     require(schema.alleles is None or schema.alleles.shape == (d, 2), "the alleles do not match the columns")
+    require(schema.alleles is None or is_texts(schema.alleles.ravel().tolist()), "an allele is not text")
     require(notation.decimal in (None, ".", ","), "the decimal mark is unknown")
     rules: list[tuple[str, dict[int, Any], Kind, Callable[[Any], bool]]] = [
         ("unit", schema.units, Kind.NUMBER, lambda unit: unit in (DURATION, *UNIT_SIGNS)),

@@ -1,4 +1,9 @@
-"""The model file: a ZIP archive of one JSON header and flat arrays. docs/model-file.md describes it."""
+"""The model file: a ZIP archive of one JSON header and flat arrays. docs/model-file.md describes it.
+
+Each field of `Model`, and of the dataclasses in it, is stored under its own name: an array as a member, if
+`DTYPES` gives its type, and any other value in the header. So a new field needs only its line in `DTYPES` or
+`_BY_COLUMN`, if any, its check in `checks.py`, and its value in `migration.py` if the default will not do.
+"""
 
 import hashlib
 import io
@@ -6,7 +11,7 @@ import json
 import os
 import re
 import zipfile
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +23,12 @@ from gpuami.devices.flat import FlatTrees
 from gpuami.devices.level import offsets
 from gpuami.files.atomic import atomic_write
 from gpuami.tree.branch_steps import in_full, shortened
-from gpuami.tree.checks import StoredTrees, check_model, is_texts, require
-from gpuami.tree.migration import MEMBERS_IN_FORMAT_1, from_format_1, rare_rows_of_format_1
+from gpuami.tree.checks import StoredTrees, check_model, require
+from gpuami.tree.migration import upgrade
 from gpuami.tree.model import Model
 from gpuami.tree.tree import SharedTrees
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "model.json"
 # The format fixes the types, so that a file declares no sizes: an array is as long as its bytes.
 DTYPES = {
@@ -48,10 +53,8 @@ DTYPES = {
     "effective": "<f8",
     "scale": "<f8",
 }
-_SETTINGS = ("algorithm", "params", "target", "out_of_bag_accuracy", "spellings")
-# The one way in which this format applies class weights: to a row's probabilities, which are then rescaled.
-_WEIGHTING = "multiply"
-_NOTATION = ("date_orders", "first_years", "largest_shares")
+# Dicts by a column's position. JSON's keys are text, so each is stored as a list of (position, value).
+_BY_COLUMN = ("vocabularies", "units", "years", "date_orders", "first_years", "largest_shares")
 _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
@@ -67,26 +70,17 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         classes, class_bytes = _pack_classes(model.classes)
     except ValueError as error:
         raise ValueError(f"the model cannot be saved: {error}") from None
-    header = {
-        "format": FORMAT,
-        **{name: getattr(model, name) for name in _SETTINGS},
-        "classes": classes,
-        "probabilities": {
-            "shrinkage": model.shrinkage,
-            "rare_rows": model.rare_rows,
-            "weighting": _WEIGHTING,
-        },
-        "has_gap_shares": model.gap_shares is not None,
-        **_pack_schema(schema),
-    }
+    values = _fields_of(model) | _fields_of(schema) | _fields_of(schema.notation)
+    del values["schema"], values["notation"], values["trees"]
+    values |= stored._asdict() | shortened(stored) | {"format": FORMAT, "classes": classes}
+    values |= {name: sorted(values[name].items()) for name in _BY_COLUMN}
+    header = {name: value for name, value in values.items() if name not in DTYPES}
     # Escapes would not do for surrogates: JSON joins two adjacent ones into one character.
     text = json.dumps(header, sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=_plain)
-    arrays = {"kinds": schema.kinds, "categorical": schema.categorical, "class_weight": model.class_weight}
-    optional = {"float_bits": schema.float_bits, "gap_shares": model.gap_shares}
-    arrays |= {name: np.empty(0) if array is None else array for name, array in optional.items()}
     members = {HEADER: text.encode("utf-8", "surrogatepass"), "classes": class_bytes}
-    for name, array in (arrays | stored._asdict() | shortened(stored)).items():
-        members[name] = np.asarray(array, DTYPES[name]).tobytes()
+    for name, dtype in DTYPES.items():
+        if values[name] is not None:
+            members[name] = np.asarray(values[name], dtype).tobytes()
     with atomic_write(path, "wb") as file:
         file.write(_seal(members))
 
@@ -106,7 +100,7 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         # A later format may be sealed differently, so its number is read before the checksum.
         if version <= FORMAT:
             require(_digest(data) == data[-_DIGEST_LENGTH:], "the checksum does not match")
-            return _unpack(header, archive, version)
+            return _unpack(header, {name: _read(archive, name) for name in archive.namelist()})
     except _MALFORMED as error:
         reason = error if type(error) is ValueError else "it is incomplete or malformed"
         raise ValueError(f"{path} is damaged, cut off or edited: {reason}") from error
@@ -137,66 +131,34 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
     return archive.read(name)
 
 
-def _unpack(header: dict[str, Any], archive: zipfile.ZipFile, version: int) -> Model:
-    arrays = {}
-    for name, dtype in DTYPES.items():
-        member = MEMBERS_IN_FORMAT_1.get(name, name) if version == 1 else name
-        content = _read(archive, member) if member else b""
-        arrays[name] = np.frombuffer(content, dtype).astype(np.dtype(dtype).newbyteorder("="))
-    if version == 1:
-        header = from_format_1(header)
-    rule = header["probabilities"]
-    require(rule["weighting"] == _WEIGHTING, "the rule for class weights is unknown")
-    model = Model(
-        schema=_unpack_schema(header, arrays),
-        classes=_unpack_classes(header["classes"], _read(archive, "classes")),
-        trees=[],
-        class_weight=arrays["class_weight"],
-        shrinkage=rule["shrinkage"],
-        rare_rows=rule["rare_rows"],
-        gap_shares=np.stack(np.split(arrays["gap_shares"], 2)) if header["has_gap_shares"] else None,
-        **{name: header[name] for name in _SETTINGS},
-    )
-    arrays |= in_full(arrays)
-    stored = StoredTrees(*(arrays[name] for name in StoredTrees._fields))
+def _fields_of(part: Any) -> dict[str, Any]:
+    return {each.name: getattr(part, each.name) for each in fields(part)}
+
+
+def _made_of(kind: Any, values: dict[str, Any], **others: Any) -> Any:
+    """A dataclass, from those of the values that are its fields."""
+    return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values} | others)
+
+
+def _unpack(header: dict[str, Any], members: dict[str, bytes]) -> Model:
+    upgrade(header, members)
+    values = {name: value for name, value in header.items() if name not in DTYPES}
+    values |= {name: dict(header.get(name, ())) for name in _BY_COLUMN}
+    for name in DTYPES.keys() & members.keys():
+        dtype = np.dtype(DTYPES[name])
+        values[name] = np.frombuffer(members[name], dtype).astype(dtype.newbyteorder("="))
+    values |= in_full(values) | {"categorical": values["categorical"] != 0}
+    values["years"] = {column: (first, last) for column, (first, last) in values["years"].items()}
+    if values.get("alleles") is not None:
+        values["alleles"] = np.array(values["alleles"], object).reshape(-1, 2)
+    if "gap_shares" in values:
+        values["gap_shares"] = np.stack(np.split(values["gap_shares"], 2))
+    schema = _made_of(Schema, values, notation=_made_of(Notation, values))
+    classes = _unpack_classes(header["classes"], members["classes"])
+    model = _made_of(Model, values, schema=schema, classes=classes, trees=[])
+    stored = StoredTrees(*(values[name] for name in StoredTrees._fields))
     check_model(model, stored)
-    model = replace(model, trees=_from_stored(stored))
-    return replace(model, rare_rows=rare_rows_of_format_1(model)) if version == 1 else model
-
-
-def _pack_schema(schema: Schema) -> dict[str, Any]:
-    """JSON's keys are text, so what is known of only some columns is a list of (position, value)."""
-    return {
-        "read_as": schema.format,
-        "names": schema.names,
-        "text_names": schema.text_names,
-        "vocabularies": [schema.vocabularies[column] for column in sorted(schema.vocabularies)],
-        "text_columns": sorted(schema.vocabularies),
-        "alleles": None if schema.alleles is None else schema.alleles.ravel().tolist(),
-        "units": sorted(schema.units.items()),
-        "years": sorted(schema.years.items()),
-        "decimal": schema.notation.decimal,
-        **{name: sorted(getattr(schema.notation, name).items()) for name in _NOTATION},
-    }
-
-
-def _unpack_schema(header: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Schema:
-    require(all(type(column) is int for column in header["text_columns"]), "a text column has no position")
-    alleles = header["alleles"]
-    require(alleles is None or is_texts(alleles), "an allele is not text")
-    return Schema(
-        kinds=arrays["kinds"],
-        categorical=arrays["categorical"] != 0,
-        names=header["names"],
-        vocabularies=dict(zip(header["text_columns"], header["vocabularies"], strict=True)),
-        units=dict(header["units"]),
-        alleles=None if alleles is None else np.array(alleles, object).reshape(-1, 2),
-        text_names=header["text_names"],
-        float_bits=arrays["float_bits"] if len(arrays["float_bits"]) else None,
-        years={column: (first, last) for column, (first, last) in header["years"]},
-        notation=Notation(header["decimal"], *(dict(header[name]) for name in _NOTATION)),
-        format=header["read_as"],
-    )
+    return replace(model, trees=_from_stored(stored))
 
 
 def _plain(value: Any) -> Any:

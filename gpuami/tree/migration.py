@@ -1,33 +1,44 @@
-"""Format 1 models, in the terms of format 2.
+"""Files of earlier formats, in the terms of the current one. No other code asks for a format's number.
 
-The rules and numbers here are those of the release that wrote format 1. They must not follow later ones.
+The rules and numbers here are those of the releases that wrote the files. They must not follow later ones.
+A field that an earlier format lacks takes its default, unless it is given here.
 """
 
 from typing import Any
 
-from gpuami.tree.model import Model
+import numpy as np
 
-MEMBERS_IN_FORMAT_1 = {"adjusted_gain": "merit"} | dict.fromkeys(
-    ("float_bits", "gap_shares", "step", "effective", "scale")
-)
-
-
-def from_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """A format 2 header, but for `rare_rows`, which needs the tree."""
-    return {
-        **header,
-        "probabilities": {"shrinkage": header["shrinkage"], "rare_rows": 0.0, "weighting": "multiply"},
-        "read_as": 1,
-        "text_names": True,
-        "has_gap_shares": False,
-        **dict.fromkeys(("spellings", "alleles", "decimal")),
-        **dict.fromkeys(("units", "years", "date_orders", "first_years", "largest_shares"), ()),
-    }
+from gpuami.data.schema import RULES, Kind
+from gpuami.tree.checks import require
 
 
-def rare_rows_of_format_1(model: Model) -> float:
-    """Format 1 did not record this. It followed from the settings and the root's counts."""
-    tree = model.trees[0]
-    totals = tree.count[: tree.count_first[1]]
-    pruned = model.algorithm == "ami" and model.params.get("prune", True)
-    return 10.0 if pruned and totals.max() >= 0.95 * totals.sum() and (model.class_weight == 1).all() else 0.0
+def upgrade(header: dict[str, Any], members: dict[str, bytes]) -> None:
+    """Rewrites a file's header and its other members in place. Neither has been checked yet."""
+    for step in (_from_format_1, _from_format_2)[header["format"] - 1 :]:
+        step(header, members)
+
+
+def _from_format_1(header: dict[str, Any], members: dict[str, bytes]) -> None:
+    totals = np.frombuffer(members["count"], "<i8")[: np.frombuffer(members["n_counts"], "<i4")[0]]
+    is_pruned = header["algorithm"] == "ami" and dict(header["params"]).get("prune", True)
+    is_weighted = (np.frombuffer(members["class_weight"], "<f8") != 1).any()
+    rare_rows = (
+        10.0 if is_pruned and not is_weighted and totals.max(initial=0) >= 0.95 * totals.sum() else 0.0
+    )
+    rule = {"shrinkage": header["shrinkage"], "rare_rows": rare_rows}
+    header |= {"probabilities": rule, "read_as": 1, "has_gap_shares": False}
+    members |= {"adjusted_gain": members["merit"], "step": b"", "effective": b"", "scale": b""}
+
+
+def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
+    header |= {name: header["probabilities"][name] for name in ("shrinkage", "rare_rows")}
+    header["vocabularies"] = list(zip(header["text_columns"], header["vocabularies"], strict=True))
+    require(header["read_as"] in (1, 2), "the rules for reading rows are unknown")
+    if header["read_as"] == 1:
+        header |= dict.fromkeys(RULES, False)
+        dates = np.flatnonzero(np.frombuffer(members["kinds"], "u1") == Kind.DATE)
+        header["first_years"] = [(column, 1969) for column in dates.tolist()]
+    if not members.get("float_bits"):
+        members.pop("float_bits", None)
+    if not header["has_gap_shares"]:
+        members.pop("gap_shares", None)

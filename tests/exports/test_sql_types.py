@@ -190,7 +190,10 @@ def test_categories_that_the_table_holds_in_another_type(database, kind, literal
 
 def test_a_model_of_format_1_matches_text_only_as_it_was_spelled(database):
     model = position_model(["7", "a"])
-    model, given = replace(model, schema=replace(model.schema, format=1)), ["7", "7.0", "a", " a"]
+    model, given = (
+        replace(model, schema=replace(model.schema, matches_meanings=False)),
+        ["7", "7.0", "a", " a"],
+    )
     assert on_literals(database, model, "TEXT", quoted(given)) == in_python(model, given) == [0, -1, 1, -1]
 
 

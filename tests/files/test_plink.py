@@ -38,7 +38,7 @@ def test_a_failed_call_is_missing_and_a_genotype_stays_a_byte(files, bed):
     assert type(files.train(bed(np.nan_to_num(COUNTS), name="whole.bed")).X) is np.ndarray
     schema, _ = data.learn()
     assert seen(bed(), schema) == SEEN
-    [chunk] = read_for_model(bed(), replace(schema, format=1, alleles=None))
+    [chunk] = read_for_model(bed(), replace(schema, masks_failed_calls=False, alleles=None))
     assert conform_table(chunk.X, schema)[1].tolist() == [1, -1]
 
 

@@ -132,7 +132,7 @@ def full_model():
         float_bits=np.array([32, 64, 64, 64], np.uint8),
         years={2: (1955, 2020)},
         notation=Notation(",", {2: "dmy"}, {2: 1930}, {0: 0.75}),
-        format=2,
+        checks_units=True,
     )
     shares = np.arange(8).reshape(2, 4) / 8
     return replace(model, schema=schema, rare_rows=7.5, spellings=["a", "b", "c"], gap_shares=shares)
@@ -155,10 +155,9 @@ def test_every_field_round_trips(path):
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
-        ({"probabilities": {"shrinkage": 1, "rare_rows": -1, "weighting": "multiply"}}, "rare classes"),
-        ({"probabilities": {"shrinkage": 1, "rare_rows": 0, "weighting": "add"}}, "class weights is unknown"),
+        ({"rare_rows": -1}, "rare classes"),
         ({"spellings": ["a"]}, "spellings"),
-        ({"read_as": 3}, "rules for reading"),
+        ({"checks_units": 3}, "rules for reading"),
         ({"text_names": None}, "names' type"),
         ({"alleles": ["A", "G"]}, "alleles do not match"),
         ({"alleles": [1] * 8}, "allele is not text"),
@@ -259,8 +258,8 @@ def test_an_edit_made_with_a_zip_tool_is_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    write_sealed(path, {"model.json": b'{"format": 3}'})
-    with pytest.raises(ValueError, match=r"format 3, newer.*upgrade gpuami"):
+    write_sealed(path, {"model.json": b'{"format": 4}'})
+    with pytest.raises(ValueError, match=r"format 4, newer.*upgrade gpuami"):
         load_model(path)
 
 
@@ -326,7 +325,7 @@ def is_refused_or_usable(path, members):
     return True
 
 
-@pytest.mark.parametrize("original", [TREE, FOREST, None], ids=["tree", "forest", "format 2"])
+@pytest.mark.parametrize("original", [TREE, FOREST, None], ids=["tree", "forest", "every field"])
 def test_random_edits_to_arrays_are_refused_or_harmless(path, original, full):
     members, rng, outcomes = members_of(original) if original else full, np.random.default_rng(1), set()
     for _ in range(400):
@@ -341,9 +340,9 @@ def test_random_edits_to_arrays_are_refused_or_harmless(path, original, full):
     assert outcomes == {False, True}
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_any_header_value_is_refused_or_harmless(path, version, full):
-    members = members_of(TREE) if version == 1 else full
+    members = [members_of(TREE), members_of(cases.HERE / "format2/cli-ami.gpuami"), full][version - 1]
     values = [None, True, -1, 10**400, np.nan, "", "forest", [], [1.0], [[1]], [["b", "a"]], list("abcd"), {}]
     values += [{"dtype": dtype} for dtype in ("O", "V16", "<U0", "<U999999999", "<M8[0s]", ">U4", [], "<i8")]
     values += [

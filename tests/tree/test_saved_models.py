@@ -9,7 +9,7 @@ import pytest
 from gpuami.tree.file import FORMAT, load_model, save_model
 from tests.tree.saved import cases
 
-FORMATS = range(1, FORMAT + 1)
+FORMATS = sorted(int(folder.name.removeprefix("format")) for folder in cases.HERE.glob("format*"))
 every_case = pytest.mark.parametrize("name", [*cases.PYTHON, *cases.COMMANDS])
 
 
@@ -42,8 +42,11 @@ def test_a_saved_model_answers_as_it_did_even_if_saved_again(version, name, tmp_
 
 @every_case
 def test_the_bytes_depend_on_the_model_alone(name, tmp_path):
-    save_model(load_model(saved(FORMAT, name)), tmp_path / "again.gpuami")
-    assert (tmp_path / "again.gpuami").read_bytes() == saved(FORMAT, name).read_bytes()
+    path = saved(FORMAT, name)
+    if FORMAT not in FORMATS:  # its files are saved once the format is final
+        save_model(load_model(saved(FORMAT - 1, name)), path := tmp_path / "first.gpuami")
+    save_model(load_model(path), tmp_path / "again.gpuami")
+    assert (tmp_path / "again.gpuami").read_bytes() == path.read_bytes()
 
 
 def test_format_1_gets_its_rule_for_rare_classes():
