@@ -21,11 +21,18 @@ def matrix_of(data: Any) -> Any:
     return np.asarray(matrix) if data.isbacked and not hasattr(matrix, "indptr") else matrix
 
 
-def from_obs(X: Any, *columns: Any) -> list[Any]:
-    """The arguments that give a value for each row. With AnnData, a string names a column of `obs`."""
+def from_obs(X: Any, *arguments: Any) -> list[Any]:
+    """The arguments that give values for each row. With AnnData, they may name columns of `obs`."""
     if not is_anndata(X):
-        return list(columns)
-    for name in columns:
-        if isinstance(name, str) and name not in X.obs:
-            raise ValueError(f"X.obs has no column {name!r}; it has {listed(list(X.obs)) or 'none'}.")
-    return [X.obs[column] if isinstance(column, str) else column for column in columns]
+        return list(arguments)
+
+    def look_up(given: Any) -> Any:
+        is_names = isinstance(given, list) and len(given) < len(X) and all(isinstance(n, str) for n in given)
+        if not (is_names or isinstance(given, str)):
+            return given
+        for name in given if is_names else [given]:
+            if name not in X.obs:
+                raise ValueError(f"X.obs has no column {name!r}; it has {listed(list(X.obs)) or 'none'}.")
+        return X.obs[given]
+
+    return list(map(look_up, arguments))

@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, edges_of
 from gpuami.data.columns import factorize_sorted
+from gpuami.data.frames import as_frame, column_labels, is_pandas
 from gpuami.data.labels import encode_labels, encode_target, warn_if_misaligned
 from gpuami.data.weights import Weighting, weighting_of
 from gpuami.devices import open_numpy
+from gpuami.devices.base import is_sparse
 
 
 class Weighted(NamedTuple):
@@ -93,15 +95,33 @@ def encode_groups(groups: Any, n_rows: int, name: str) -> tuple[NDArray[Any], ND
     return labels, codes
 
 
+def strata_columns(strata: Any, n_rows: int) -> list[Any]:
+    """The columns of a frame, of a 2-D array or of a list of columns; or the one column that is given."""
+    if (frame := as_frame(strata)) is not None:
+        return [
+            frame.iloc[:, j] if is_pandas(frame) else frame[name]
+            for j, name in enumerate(column_labels(frame))
+        ]
+    if isinstance(strata, list | tuple) and len(strata) and np.ndim(strata[0]) == 1:
+        return list(strata) if len(strata[0]) == n_rows else list(map(list, zip(*strata, strict=True)))
+    return list(strata.T) if getattr(strata, "ndim", 1) == 2 and not is_sparse(strata) else [strata]
+
+
+def cross(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.int32]:
+    """A code from 0 for each combination of two codes that occurs."""
+    return factorize_sorted(first.astype(np.int64) * (int(second.max()) + 1) + second)[1]
+
+
 def encode_strata(strata: Any, target: Target) -> NDArray[np.int32]:
-    """Each row's stratum, numbered from 0. Without strata all rows are in one."""
+    """Each row's stratum, numbered from 0. Several columns are crossed, and with none all rows are in one."""
+    codes = np.zeros(n_rows := len(target.codes), np.int32)
     if strata is None:
-        return np.zeros(len(target.codes), np.int32)
-    labels, codes = encode_groups(strata, len(target.codes), "strata")
-    n_classes = len(target.classes)
-    if n_classes > 1 and len(np.unique(codes.astype(np.int64) * n_classes + target.codes)) == len(labels):
+        return codes
+    for column in strata_columns(strata, n_rows):
+        codes = cross(codes, encode_groups(column, n_rows, "strata")[1])
+    if len(target.classes) > 1 and cross(codes, target.codes).max() == codes.max():
         raise ValueError(
-            f"The target is constant within each of the {len(labels):,} strata, so nothing can be compared. "
-            "Strata are groups such as batches; cut a measurement into a few ranges first."
+            f"The target is constant within each of the {codes.max() + 1:,} strata, so nothing can be "
+            "compared. Strata are groups such as batches; cut a measurement into a few ranges first."
         )
     return codes

@@ -1,7 +1,9 @@
 import warnings
 
+import anndata
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
 
@@ -62,6 +64,17 @@ def test_the_result_is_the_same_on_every_device_and_for_every_form(device):
     expected = rank(X, y, n_jobs=1, **options)
     for form, how in (X, {"n_jobs": 3}), (X, {"memory_limit": "400KB"}), (sparse.csr_array(X), {}):
         assert rank_features(form, y, device=device, **how, **options).equals(expected)
+
+
+def test_several_columns_of_strata_are_crossed():
+    sides = pd.DataFrame({"site": np.array(["a", "b"])[np.arange(240) % 2], "batch": np.arange(240) // 100})
+    expected = rank(NOISE, Y, strata=sides.site + sides.batch.astype(str))
+    assert not expected.equals(rank(NOISE, Y, strata=sides.site))
+    forms = sides, pl.DataFrame(sides), sides.to_numpy(), sides.to_numpy().tolist(), [sides.site, sides.batch]
+    for strata in forms:
+        assert rank(NOISE, Y, strata=strata).equals(expected)
+    cells = anndata.AnnData(NOISE, obs=sides.rename(index=str))
+    assert rank(cells, Y, strata=["site", "batch"]).p_value.equals(expected.p_value)
 
 
 def genotypes_of_two_ancestries():
