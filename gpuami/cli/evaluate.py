@@ -54,7 +54,7 @@ class _Trial(NamedTuple):
 
 def _twins(texts: list[str], classes: NDArray[Any]) -> dict[str, int]:
     """The texts that differ from just one class only in case, spaces or form, and that class's position."""
-    from gpuami.files.cells import fold
+    from gpuami.data.spelling import fold
 
     keys = [fold(label_text(label)) for label in classes] if texts else []
     times = Counter(keys)

@@ -184,14 +184,18 @@ class PredictionJob(DataJob):
             shares[:, positive] = np.where(shares[:, positive] >= self.threshold, np.inf, -np.inf)
         return shares.argmax(axis=1)
 
-    def chunks(self, model: Model, labelled: bool = False) -> Iterator["Dataset"]:
+    def chunks(self, model: Model, labelled: bool = False, rejects: bool = False) -> Iterator["Dataset"]:
         self.progress("Reading", None)
         from gpuami.files.reading import read_for_model
 
         classes, rows, empty = model.classes if labelled else None, 0, 0
-        for chunk in read_for_model(
-            self.data, model.schema, self.reading, target=model.target, classes=classes, used=model.columns
-        ):
+        settings: Any = {
+            "target": model.target,
+            "classes": classes,
+            "used": model.columns,
+            "rejects": rejects,
+        }
+        for chunk in read_for_model(self.data, model.schema, self.reading, **settings):
             self.note(chunk.summary)
             yield chunk
             rows, empty = rows + chunk.features.shape[0], empty + chunk.n_empty

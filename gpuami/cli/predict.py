@@ -2,17 +2,20 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
+from contextlib import nullcontext
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.api.predict import predict_proba, shap_values, stops
-from gpuami.cli.command import argument, option
+from gpuami.cli.command import FILE, argument, option
 from gpuami.cli.job import PredictionJob, Result
 from gpuami.cli.options import format_of, format_option
-from gpuami.cli.writers import WRITERS, Batch
-from gpuami.devices.memory import parse_size
+from gpuami.cli.outputs import open_output
+from gpuami.cli.writers import WRITERS, Batch, reject_lines
+from gpuami.data.phrases import counted
+from gpuami.devices.memory import parse_size, pieces
 from gpuami.exports import explain
 from gpuami.exports.wording import class_texts
 from gpuami.tree.drift import Tally
@@ -38,6 +41,13 @@ class Predict(PredictionJob):
     contributions: bool = option(
         "--contributions", "Add SHAP values, as shap_LABEL_COLUMN, and expected_LABEL.", is_flag=True
     )
+    rejects: str | None = option(
+        "--rejects", "Write rows that cannot be read here, and predict the rest.", type=FILE, metavar="FILE"
+    )
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*super().outputs, *filter(None, [self.rejects])]
 
     def check(self) -> None:
         super().check()
@@ -45,6 +55,8 @@ class Predict(PredictionJob):
             raise ValueError("--positive names the class for --threshold, so give that too")
         named = self.format or format_of(self.output, [*WRITERS, *_EXTENSIONS])
         self.format = _EXTENSIONS.get(named, named)
+        if self.rejects == "-":
+            raise ValueError("--rejects needs a file's name")
         # Predictions are written as they come, and would run through a bar on the same terminal.
         self.hides_progress = self.output in (None, "-") and sys.stdout.isatty()
 
@@ -54,38 +66,53 @@ class Predict(PredictionJob):
             raise ValueError(f"--explain needs a single tree, but {self.model} is a forest")
         self._positive = self.positive_class(model.classes)
 
-        def checked() -> Iterator[Batch]:
+        def checked(rejects: IO[str] | None) -> Iterator[Batch]:
             """The last batch waits for the verdict, so a small file that is refused prints nothing."""
             waiting: list[Batch] = []
-            for batch in self._batches(model, tally):
+            for batch in self._batches(model, tally, rejects):
                 yield from waiting
                 waiting = [batch]
             facts.update(self.report_drift(model, tally))
             yield from waiting
 
-        WRITERS[self.format](checked(), model, self.output)
+        self._n_rejected = 0
+        with open_output(self.rejects) if self.rejects else nullcontext() as rejects:
+            WRITERS[self.format](checked(rejects), model, self.output)
+        if self.rejects:
+            facts["rejected_rows"] = self._n_rejected
+        if self._n_rejected:
+            self.note(f"Rejected {counted(self._n_rejected, 'row')}: see {self.rejects}")
         return Result({"rows": tally.rows, **facts})
 
     def _needs_shares(self, model: Model) -> bool:
         return self.proba or self.threshold is not None or model.algorithm == "forest"
 
-    def _batches(self, model: Model, tally: Tally) -> Iterator[Batch]:
+    def _batches(self, model: Model, tally: Tally, rejects: IO[str] | None) -> Iterator[Batch]:
         limit = self.hardware.memory_limit
         cells = MOST_CELLS if limit is None else min(parse_size(limit) // BYTES_PER_CELL, MOST_CELLS)
         n_values = len(model.columns) + 2 if self.contributions else self._needs_shares(model)
         step = max(cells // (n_values * len(model.classes)), 1) if n_values else None
-        for chunk in self.chunks(model):
-            n_rows, named = chunk.features.shape[0], {"FID": chunk.families, str(chunk.id_name): chunk.ids}
-            for start in range(0, n_rows, step or n_rows or 1):
-                part = slice(start, step and start + step)
+        for number, chunk in enumerate(self.chunks(model, rejects=rejects is not None)):
+            if rejects:
+                rejects.write(reject_lines([chunk.reject_names] * (not number) + [*chunk.rejects.values()]))
+                self._n_rejected += len(chunk.rejects)
+            is_read = np.ones(chunk.features.shape[0] + len(chunk.rejects), bool)
+            is_read[list(chunk.rejects)] = False
+            named, done = {"FID": chunk.families, str(chunk.id_name): chunk.ids}, 0
+            for part in pieces(len(is_read), step or len(is_read)) or [slice(0)]:
                 ids = {name: column[part] for name, column in named.items() if column is not None}
-                X = chunk.features[part]
+                X = chunk.features[done : (done := done + int(is_read[part].sum()))]
                 batch = self._predict(model, X, ids, tally)
-                yield self._with_contributions(batch, model, X) if self.contributions else batch
+                batch = self._with_contributions(batch, model, X) if self.contributions else batch
+                outcome = np.full(len(is_read[part]), -1)
+                outcome[is_read[part]] = batch.outcome
+                yield batch._replace(outcome=outcome)
 
     def _with_contributions(self, batch: Batch, model: Model, X: Any) -> Batch:
         """Adds each class's expected value, then a column for each column that the model tests."""
-        values, expected = shap_values(model, X, self.hardware, drift=False), expected_value(model)
+        values, expected = np.zeros((0, len(model.columns), len(model.classes))), expected_value(model)
+        if X.shape[0]:
+            values = shap_values(model, X, self.hardware, drift=False)
         names, columns = [model.schema.name(column) for column in model.columns.tolist()], []
         for i, label in enumerate(class_texts(model)):
             columns.append((f"expected_{label}", np.full(len(values), expected[i])))
@@ -93,6 +120,9 @@ class Predict(PredictionJob):
         return batch.by_rows()._replace(contributions=tuple(columns))
 
     def _predict(self, model: Model, X: Any, ids: dict[str, NDArray[Any]], tally: Tally) -> Batch:
+        if not X.shape[0]:
+            none, chances = np.zeros(0, np.intp), np.zeros((0, len(model.classes)))
+            return Batch(ids, none, none, chances if self.proba else None, [] if self.explain else None)
         if model.algorithm == "forest":
             shares = predict_proba(model, X, self.hardware, drift=tally)
             if self.proba:
@@ -102,14 +132,14 @@ class Predict(PredictionJob):
         keys = 2 * ends.astype(np.intp) + missing
         occurs = np.bincount(keys) > 0
         nodes, missing = np.divmod(np.flatnonzero(occurs), 2)
-        classes, chances = model.node_classes[nodes], None
+        classes, shown = model.node_classes[nodes], None
         if self._needs_shares(model):
-            chances = model.weigh(model.probabilities_at(model.tree, nodes))
-            classes = self.decide(chances, self._positive)
+            shown = model.weigh(model.probabilities_at(model.tree, nodes))
+            classes = self.decide(shown, self._positive)
         return Batch(
             ids,
             (occurs.cumsum() - 1).take(keys),
             classes,
-            chances if self.proba else None,
+            shown if self.proba else None,
             list(map(" AND ".join, explain(model, nodes, missing))) if self.explain else None,
         )

@@ -1,7 +1,7 @@
 """Writing predictions as CSV, JSON Lines or Parquet, a batch of rows at a time."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from importlib.util import find_spec
 from itertools import chain
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
     Attributes:
         ids: The columns that name the rows.
-        outcome: Each row's position in the arrays below.
+        outcome: Each row's position in the arrays below; -1 for a rejected row, whose cells are empty.
         classes: Each outcome's position in `Model.classes`.
         shares: Its probabilities, if they are wanted.
         reasons: The tests that lead to it, if they are wanted.
@@ -62,6 +62,9 @@ class Batch(NamedTuple):
         columns += [] if self.shares is None else [list(map(repr, c)) for c in self.shares.T.tolist()]
         columns += [] if self.reasons is None else [list(map(reason, self.reasons))]
         columns += [list(map(repr, values.tolist())) for _, values in self.contributions]
+        # The last outcome is a rejected row's. A line of one empty cell would be skipped as blank.
+        empty = "null" if keys else '""' * (len(ids + columns) == 1)
+        columns = [[*cells, empty] for cells in columns]
         if keys:
             keyed = [[key + cell for cell in cells] for key, cells in zip(keys, ids + columns, strict=True)]
             ids, columns = keyed[: len(ids)], keyed[len(ids) :]
@@ -76,7 +79,7 @@ def write_csv(batches: Iterator[Batch], model: Model, path: str | None) -> None:
             if not number:  # only now, so that a file that cannot be read gives no output at all
                 file.write(",".join(map(csv_cell, batch.header(model, distinct=False))) + "\n")
             ids = list(map(_csv_ids, batch.ids.values()))
-            file.write("\n".join(batch.lines(labels, csv_cell, ids, [])) + "\n")
+            file.write("\n".join([*batch.lines(labels, csv_cell, ids, []), ""]))
 
 
 def write_json_lines(batches: Iterator[Batch], model: Model, path: str | None) -> None:
@@ -85,7 +88,8 @@ def write_json_lines(batches: Iterator[Batch], model: Model, path: str | None) -
         for batch in batches:
             keys = [to_json(name) + ":" for name in batch.header(model)]
             ids = [list(map(_json, _values(column))) for column in batch.ids.values()]
-            file.write("{" + "}\n{".join(batch.lines(labels, to_json, ids, keys)) + "}\n")
+            if lines := batch.lines(labels, to_json, ids, keys):
+                file.write("{" + "}\n{".join(lines) + "}\n")
 
 
 def write_parquet(batches: Iterator[Batch], model: Model, path: str | None) -> None:
@@ -103,7 +107,8 @@ def write_parquet(batches: Iterator[Batch], model: Model, path: str | None) -> N
         ]
         columns += [] if batch.reasons is None else [pa.array(batch.reasons, pa.string())]
         columns += [pa.array(values) for _, values in batch.contributions]
-        columns = [*map(_arrow, batch.ids.values()), *(column.take(batch.outcome) for column in columns)]
+        outcome = pa.array(batch.outcome, mask=batch.outcome < 0)
+        columns = [*map(_arrow, batch.ids.values()), *(column.take(outcome) for column in columns)]
         return pa.table(columns, names=batch.header(model))
 
     with open_binary_output(path) as file:
@@ -116,6 +121,11 @@ def write_parquet(batches: Iterator[Batch], model: Model, path: str | None) -> N
             with pq.ParquetWriter(file, first[-1].schema) as writer:
                 for table in chain(first, tables):
                     writer.write_table(table.cast(writer.schema))
+
+
+def reject_lines(rows: Iterable[list[Any]]) -> str:
+    """Rejected rows, or their header, as CSV."""
+    return "".join(",".join(csv_column(list(map(_text, row)))) + "\n" for row in rows)
 
 
 WRITERS = {"csv": write_csv, "jsonl": write_json_lines, "parquet": write_parquet}

@@ -20,7 +20,7 @@ from gpuami.data.columns import (
 )
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
 from gpuami.data.sparse import as_csr
-from gpuami.data.spelling import AmbiguousValueError, matcher, meaning, spelled
+from gpuami.data.spelling import matcher, meaning, spelled
 from gpuami.devices.base import Matrix
 
 _INTEGERS = [np.iinfo(name) for name in ("u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8")]
@@ -58,20 +58,13 @@ def learn_text(stack: Column, schema: Schema) -> Column:
 
 
 def match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
-    """Each cell's position in its column's vocabulary, or -1. `exact` goes by spelling alone."""
+    """Each cell's position in its column's vocabulary, or -1. `exact` is as for `match_stacks`."""
     if stack.cells.dtype.kind in "mM":
         _refuse_values(stack, schema)
 
     def find(position: int, words: list[Any]) -> list[int]:
-        known = matcher(schema, position)
-        if exact:
-            return [known.find_spelling(spelled(word)) for word in words]
-        try:
-            return [known.find(word, parsed=stack.kind != Kind.TEXT) for word in words]
-        except AmbiguousValueError as error:
-            raise ValueError(
-                f"In column {schema.name(position)!r}, {error}: give it as text, spelled as it was then."
-            ) from None
+        known, parsed = matcher(schema, position), stack.kind != Kind.TEXT and not exact
+        return [known.find(word, parsed) for word in words]
 
     longest = max(len(schema.vocabularies[position]) for position in stack.positions.tolist())
     return _map_words(stack.as_text(), find, longest)

@@ -1,10 +1,9 @@
-"""Matching a new value to a category of a training column. Python, files and SQL all go by this."""
+"""Matching a new value to a category of a training column. Python, files, SQL and ONNX all go by this."""
 
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -18,15 +17,8 @@ from gpuami.data.schema import Schema
 UNSEEN = -1
 _NUMERAL = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.ASCII | re.I)
 TRUTHS = {"false": False, "true": True}
-_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[T ]00:00(?::00(?:\.0+)?)?", re.ASCII)
-
-
-class AmbiguousValueError(ValueError):
-    """A value that is another spelling of several categories. Callers know what its column is called."""
-
-    def __init__(self, value: str, rivals: list[str]) -> None:
-        super().__init__(f"{value!r} could be {rivals[0]!r} or {rivals[1]!r}, which training kept apart")
-        self.rivals = rivals
+DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_MIDNIGHT = re.compile(rf"({DAY.pattern})[T ]00:00(?::00(?:\.0+)?)?", re.ASCII)
 
 
 def spelled(word: Any) -> str:
@@ -58,41 +50,97 @@ def meaning(text: str) -> Decimal | str:
     return Decimal(TRUTHS[text.lower()]) if text.lower() in TRUTHS else text
 
 
+def fold(text: str) -> str:
+    """What values that look alike share, though they may mean two things: `New York` and `newyork.`."""
+    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if key.strip("."):
+        key = key.removesuffix(".")
+    return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key
+
+
+def _positions_by(keys: Iterable[Hashable]) -> dict[Any, list[int]]:
+    positions: dict[Any, list[int]] = {}
+    for position, key in enumerate(keys):
+        positions.setdefault(key, []).append(position)
+    return positions
+
+
 @dataclass
 class Matcher:
-    """Finds values in one column's sorted vocabulary: by their spelling, or failing that their `meaning`."""
+    """Finds values in one column's sorted vocabulary: by their spelling, or failing that their `meaning`.
+
+    A value that could be several of its words is unseen, and so is one that only looks like a word.
+    `matches_meanings` is as in `Schema`.
+    """
 
     vocabulary: list[str]
+    matches_meanings: bool = True
 
     @cached_property
     def by_meaning(self) -> dict[Decimal | str, list[int]]:
         """The positions that have each meaning. Where there are several, only a spelling tells them apart."""
-        positions: dict[Decimal | str, list[int]] = {}
-        for position, word in enumerate(self.vocabulary):
-            positions.setdefault(meaning(word), []).append(position)
-        return positions
+        return _positions_by(map(meaning, self.vocabulary))
 
-    def find_spelling(self, text: str) -> int:
-        position = bisect_left(self.vocabulary, text)
-        return position if self.vocabulary[position : position + 1] == [text] else UNSEEN
+    @cached_property
+    def _by_looks(self) -> dict[str, list[int]]:
+        return _positions_by(map(fold, self.vocabulary))
 
     def find(self, word: Any, parsed: bool = False) -> int:
-        """The position of a text, number or truth value, or `UNSEEN`. Raises `AmbiguousValueError`.
+        """The position of a text, number or truth value, or `UNSEEN`.
 
         A `parsed` value has lost its spelling: 7 may have been read from "007" as well as from "7".
         """
         text = word if type(word) is str else spelled(word)
-        position = self.find_spelling(text)
-        if position != UNSEEN and not parsed:
+        position = bisect_left(self.vocabulary, text)
+        is_spelled = self.vocabulary[position : position + 1] == [text]
+        if is_spelled and not (parsed and self.matches_meanings):
             return position
         found = self.by_meaning.get(meaning(text), [])
-        if len(found) > 1 and position != UNSEEN and self._is_mixed(found):
+        if not self.matches_meanings:  # what is not text takes the shortest spelling of its own type
+            typed = [p for p in found if (self.vocabulary[p].lower() in TRUTHS) == (text.lower() in TRUTHS)]
+            found = sorted(typed, key=lambda p: -len(self.vocabulary[p]))[-1:]
+            return found[0] if found and not isinstance(word, str | bytes) else UNSEEN
+        if is_spelled and self._is_mixed(found):
             return position
-        if not found and isinstance(word, np.float32 | np.float16):
+        if len(found) > 1 and not parsed:
+            found = self.written_as(text)
+        elif not found and isinstance(word, np.float32 | np.float16):
             found = self._rounding_to(word)
-        if len(found) > 1:
-            raise AmbiguousValueError(text, [self.vocabulary[position] for position in found])
-        return found[0] if found else UNSEEN
+        return found[0] if len(found) == 1 else UNSEEN
+
+    def written_as(self, text: str) -> list[int]:
+        """The positions of the words that a screen would show as it shows `text`."""
+        return [p for p in self.by_meaning.get(meaning(text), ()) if tidy(self.vocabulary[p]) == tidy(text)]
+
+    def resembling(self, text: str) -> list[str]:
+        """The words that an unseen text could be another spelling of."""
+        found = self.by_meaning.get(meaning(text)) or self._by_looks.get(fold(text), [])
+        return [self.vocabulary[position] for position in found]
+
+    def sole_meaning(self, position: int) -> Decimal | str | None:
+        """A word's meaning, if every text that has it finds that word."""
+        key = meaning(self.vocabulary[position])
+        return key if self.matches_meanings and len(self.by_meaning[key]) == 1 else None
+
+    def spellings(self, position: int) -> list[str]:
+        """The usual texts that find a word, sorted and with no outer spaces. An export lists these.
+
+        There are none if only the word itself finds it.
+        """
+        text = tidy(self.vocabulary[position])
+        if not self.matches_meanings or len(self.written_as(text)) > 1:
+            return []
+        texts, key = {text, unicodedata.normalize("NFD", text)}, meaning(text)
+        if isinstance(key, Decimal):
+            shortest = repr(float(key) + 0.0)
+            texts |= {shortest, shortest.removesuffix(".0"), shortest.replace("inf", "Infinity"), str(key)}
+            texts |= {f"{int(key)}{end}" for end in ("", ".0") if key.is_finite()}
+            texts |= {
+                case(truth) for truth in TRUTHS for case in (str, str.title, str.upper) if key in (0, 1)
+            }
+        elif DAY.fullmatch(key):
+            texts |= {key, f"{key} 00:00:00", f"{key}T00:00:00"}
+        return sorted(text for text in texts if self.find(text) == position)
 
     def _is_mixed(self, positions: list[int]) -> bool:
         """Whether these are as Python prints values of different types, such as 1, 1.0 and True."""
@@ -110,28 +158,6 @@ class Matcher:
         return np.array([m if isinstance(m, Decimal) else np.nan for m in meanings], float)
 
 
-class Format1Matcher(Matcher):
-    """Format 1 matched text only as it is spelled. Other values took their shortest spelling."""
-
-    @staticmethod
-    def _key(text: str) -> Decimal | str:
-        with suppress(ArithmeticError):
-            if not (number := Decimal(text)).is_nan():
-                return number
-        return text.lower()
-
-    @cached_property
-    def _shortest(self) -> dict[Decimal | str, int]:
-        entries = sorted(enumerate(self.vocabulary), key=lambda entry: -len(entry[1]))
-        return {self._key(entry): position for position, entry in entries}
-
-    def find(self, word: Any, parsed: bool = False) -> int:
-        position = self.find_spelling(spelled(word))
-        if position != UNSEEN or isinstance(word, str | bytes):
-            return position
-        return self._shortest.get(self._key(spelled(word)), UNSEEN)
-
-
 # Indexing a large vocabulary by meaning takes far longer than predicting a few rows.
 _MATCHERS: WeakKeyDictionary[Schema, dict[int, Matcher]] = WeakKeyDictionary()
 
@@ -139,5 +165,5 @@ _MATCHERS: WeakKeyDictionary[Schema, dict[int, Matcher]] = WeakKeyDictionary()
 def matcher(schema: Schema, column: int) -> Matcher:
     """The matcher of a text column."""
     if column not in (known := _MATCHERS.setdefault(schema, {})):
-        known[column] = (Matcher if schema.matches_meanings else Format1Matcher)(schema.vocabularies[column])
+        known[column] = Matcher(schema.vocabularies[column], schema.matches_meanings)
     return known[column]

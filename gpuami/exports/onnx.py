@@ -5,15 +5,13 @@ a row ends in each tree, and the probabilities are looked up from those nodes: t
 are float32, which would not reproduce `predict`.
 """
 
-import unicodedata
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuami.data.labels import label_text
-from gpuami.data.spelling import Matcher, meaning
+from gpuami.data.spelling import Matcher, matcher
 from gpuami.exports.onnx_trees import ensemble_attributes
 from gpuami.exports.wording import with_names
 from gpuami.tree.model import Model
@@ -142,7 +140,7 @@ def _join(graph: _Graph, model: Model, columns: dict[int, str]) -> str:
     numbers = []
     for position, column in columns.items():
         if position in model.schema.vocabularies:
-            codes = _text_codes(model.schema.vocabularies[position], respell=model.schema.matches_meanings)
+            codes = _text_codes(matcher(model.schema, position))
             # The operator gives no doubles, so it gives a position in an array of them.
             keys: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(range(len(codes)))}
             found = graph.add("ai.onnx.ml.LabelEncoder", column, default_int64=len(codes), **keys)
@@ -151,32 +149,12 @@ def _join(graph: _Graph, model: Model, columns: dict[int, str]) -> str:
     return graph.add("Concat", *numbers, axis=1)
 
 
-def _text_codes(words: list[str], respell: bool) -> dict[str, float]:
+def _text_codes(known: Matcher) -> dict[str, float]:
     """The code of each text that is known: NaN if it stands for a missing value."""
     codes = dict.fromkeys(MISSING_TEXTS, np.nan)
-    for key, positions in Matcher(words).by_meaning.items() if respell else ():
-        if len(positions) == 1:
-            codes |= dict.fromkeys(_spellings(key), positions[0])
-    return codes | {word: position for position, word in enumerate(words)}
-
-
-def _spellings(key: Decimal | str) -> list[str]:
-    """The usual ways to write the value that has this `meaning`."""
-    if isinstance(key, str):
-        return [key, unicodedata.normalize("NFD", key)]
-    shortest = repr(float(key) + 0.0)
-    texts = [
-        shortest,
-        shortest.removesuffix(".0"),
-        str(key),
-        "true",
-        "True",
-        "TRUE",
-        "false",
-        "False",
-        "FALSE",
-    ]
-    return [text for text in texts if meaning(text) == key]
+    for position, word in enumerate(known.vocabulary):
+        codes |= dict.fromkeys([word, *known.spellings(position)], position)
+    return codes
 
 
 def _labels(model: Model) -> np.ndarray:

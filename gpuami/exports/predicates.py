@@ -1,9 +1,7 @@
 """Conditions in SQL that match a table's values as `predict` does, whatever types its columns have."""
 
 import math
-import re
 import sys
-import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
@@ -16,14 +14,13 @@ import numpy as np
 
 from gpuami.data.columns import as_double
 from gpuami.data.schema import DURATION, Kind, Schema
-from gpuami.data.spelling import Matcher, meaning
+from gpuami.data.spelling import DAY, matcher
 from gpuami.exports.conditions import ANY_VALUE, Condition, Interval, below
 from gpuami.exports.dialects import Dialect
 from gpuami.tree.precision import as_decimals
 
 _LARGEST = sys.float_info.max
 _TICK = timedelta(microseconds=1)
-_DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 # The ends of the intervals into which a tree can cut a column of zeros and ones.
 _FLAG_ENDS = {-math.inf, 0, math.nextafter(0, 1), 0.5, math.nextafter(0.5, 1), 1, math.inf}
 
@@ -163,47 +160,35 @@ class TextColumn(SqlColumn):
     """Categories, found as `Matcher` finds them: by their spelling, or failing that their meaning."""
 
     def __post_init__(self) -> None:
-        dialect, schema = self.dialect, self.schema
-        self._words = words = schema.vocabularies[self.position]
-        is_padded = any(word.endswith(" ") for word in words)
+        dialect, self._known = self.dialect, matcher(self.schema, self.position)
+        is_padded = any(word.endswith(" ") for word in self._known.vocabulary)
         self.value = ((is_padded and dialect.padded_text) or dialect.text).format(self.name)
-        self._trimmed = dialect.trim.format(self.value, dialect.spaces_literal)
-        by_meaning = Matcher(words).by_meaning if schema.matches_meanings else {}
-        self._doubles = Counter(float(key) for key in by_meaning if isinstance(key, Decimal))
-        self._unambiguous = {found[0] for found in by_meaning.values() if len(found) == 1}
-        if ambiguous := [words[code] for found in by_meaning.values() if len(found) > 1 for code in found]:
-            is_new = (
-                f"NOT ({self._spelled_as(ambiguous)[0]}) AND ({_any_of(self._meaning_one_of(ambiguous))})"
-            )
-            self.checks.append((is_new, "another spelling of categories that training kept apart"))
+        self._doubles = Counter(float(key) for key in self._known.by_meaning if isinstance(key, Decimal))
 
     def _terms(self, condition: Condition) -> list[str]:
-        codes = list(map(int, condition.points))
-        exact = self._spelled_as([self._words[code] for code in codes if code not in self._unambiguous])
-        return exact + self._meaning_one_of(
-            [self._words[code] for code in codes if code in self._unambiguous]
-        )
-
-    def _spelled_as(self, words: list[str]) -> list[str]:
-        return _among(self.value, map(self.dialect.string, words))
-
-    def _meaning_one_of(self, words: list[str]) -> list[str]:
-        dialect, text = self.dialect, self._trimmed
-        spellings = {word.strip(dialect.spaces) for word in words}
-        lowered, days, numbers = set(), set(), set()
-        for key in map(meaning, words):
-            if isinstance(key, str):
-                spellings |= {key, unicodedata.normalize("NFD", key)}
-                days |= {key} if _DAY.fullmatch(key) else set()
+        dialect, known = self.dialect, self._known
+        text = dialect.trim.format(self.value, dialect.spaces_literal)
+        exact, spellings, lowered, days, numbers = [], set(), set[str](), set(), set()
+        for code in map(int, condition.points):
+            word, key, usual = known.vocabulary[code], known.sole_meaning(code), known.spellings(code)
+            if not usual:
+                exact.append(word)
                 continue
-            number = float(key)
-            lowered |= _other_spellings(key)
-            if abs(number) < 2**53 and self._doubles[number] == 1:  # exact as a double
-                numbers.add(number)
+            spellings.add(word.strip(dialect.spaces))
+            if isinstance(key, Decimal):
+                if abs(key) < 2**53 and self._doubles[float(key)] == 1:  # a cast finds every plain numeral
+                    numbers.add(float(key))
+                    usual = [other for other in usual if other.lower().islower()]
+                lowered.update(map(str.lower, usual))
+            elif key and DAY.fullmatch(key):
+                days.add(key)
+            else:
+                spellings.update(usual)
         time = dialect.trim.format(f"SUBSTR({text}, 11)", "'T 0:.'")
         as_day = f"CASE WHEN {time} = '' THEN SUBSTR({text}, 1, 10) END"
         as_number = f"CASE WHEN {dialect.is_numeral.format(text)} THEN CAST({text} AS {dialect.double}) END"
         return [
+            *_among(self.value, map(dialect.string, exact)),
             *_among(text, map(dialect.string, sorted(spellings))),
             *_among(f"LOWER({text})", map(dialect.string, sorted(lowered))),
             *_among(as_day, map(dialect.string, sorted(days))),
@@ -217,19 +202,6 @@ COLUMN_TYPES: dict[int, type[SqlColumn]] = {
     Kind.DATE: DateColumn,
     Kind.TEXT: TextColumn,
 }
-
-
-def _other_spellings(number: Decimal) -> set[str]:
-    """How a database may write a number, in lower case, where a cast to a double would not find it."""
-    if number in (0, 1):
-        return {"true" if number else "false"}
-    if number.is_infinite():
-        return {"-" * (number < 0) + word for word in ("inf", "infinity")}
-    shortest = repr(float(number))
-    spellings = {shortest} if "e" in shortest and Decimal(shortest) == number else set()
-    if abs(number) >= 2**53 and number == int(number):
-        spellings |= {str(int(number)), f"{int(number)}.0"}
-    return spellings
 
 
 @np.errstate(over="ignore")

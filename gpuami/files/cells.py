@@ -5,9 +5,7 @@ that is neither a value of the kind in question nor a spelling of "missing", suc
 """
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
-from gpuami.data.spelling import TRUTHS, UNSEEN, AmbiguousValueError, matcher, tidy, tidy_all
+from gpuami.data.spelling import TRUTHS, UNSEEN, fold, matcher, tidy, tidy_all
 from gpuami.files.date_columns import DateReader
 from gpuami.files.dates import is_date, is_duration, to_durations
 from gpuami.files.numerals import ALWAYS_MISSING, NO_LABEL, NO_NUMBER, is_number, to_number, units_of
@@ -34,12 +32,12 @@ Locate = Callable[[int], str]
 Mask = NDArray[np.bool_]
 
 
-def fold(text: str) -> str:
-    """What two spellings of one category share: `New York` and `newyork.`, or `2` and `2.0`."""
-    key = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    if key.strip("."):
-        key = key.removesuffix(".")
-    return key[:-2] if key.endswith(".0") and key[:-2].lstrip("-").isdigit() else key
+class UnreadableCellsError(ValueError):
+    """Cells that a model cannot read. `reasons` has the fault of each, by row."""
+
+    def __init__(self, message: str, reasons: dict[int, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons
 
 
 class ColumnReader:
@@ -229,7 +227,7 @@ class ModelColumnReader(ColumnReader):
         schema, texts = self._schema, self._load(column, locate)
         kind, unit = Kind(schema.kinds[self._position]), schema.units.get(self._position, "")
         if kind == Kind.TEXT:
-            return self._as_text([self._in_vocabulary(i, written) for i, written in enumerate(column.words)])
+            return self._as_text([self._in_vocabulary(written) for written in column.words])
         if kind != Kind.NUMBER:
             wanted, read = ("a date", self._dates) if kind == Kind.DATE else ("true or false", self._truths)
         elif unit == DURATION or (not schema.checks_units and any(map(is_duration, texts))):
@@ -237,55 +235,46 @@ class ModelColumnReader(ColumnReader):
         else:
             wanted, read = "a number", self._numbers
         values, strays = read()
-        if strays.any():
-            where, advice = self._point_at(strays.argmax()), self._advice(texts[strays.argmax()], kind)
-            raise ValueError(f"{where} is not {wanted}, as the model expects; give {advice}")
+        faults = {
+            i: f"is not {wanted}, as the model expects; give {self._advice(texts[i], kind)}"
+            for i in np.flatnonzero(strays).tolist()
+        }
+        if read == self._numbers and schema.checks_units:
+            faults |= self._changed_units(values, unit)
+        if faults:
+            raise self._unreadable(faults)
         if read == self._numbers:
-            if schema.checks_units:
-                self._refuse_changed_unit(values, unit)
             self._refuse_mixed_units(values)
         return self._per_row(values, kind)
 
-    def _refuse_changed_unit(self, numbers: NDArray[Any], trained: str) -> None:
-        """Refuses another currency, or a % gained or lost. A currency sign may come or go."""
+    def _changed_units(self, numbers: NDArray[Any], trained: str) -> dict[int, str]:
+        """The words with another currency, or a % gained or lost. A currency sign may come or go."""
+        faults = {}
         for i, unit in enumerate(units_of(self._texts) or [""] * len(numbers) * (trained == PERCENT)):
             if unit != trained and (PERCENT in (unit, trained) or (unit and trained)) and abs(numbers[i]) > 0:
                 now, then = (f"the unit {sign}" if sign else "no unit" for sign in (unit, trained))
-                raise ValueError(
-                    f"{self._point_at(i)} has {now}, but in training the column had {then}; "
-                    "write it as it was then"
-                )
+                faults[i] = f"has {now}, but in training the column had {then}; write it as it was then"
+        return faults
 
-    @cached_property
-    def _spellings(self) -> dict[str, str]:
-        """The model's words by their own and their tidy forms. Training from Python does not tidy them."""
-        vocabulary = self._schema.vocabularies[self._position]
-        return {tidy(word): word for word in vocabulary} | {word: word for word in vocabulary}
+    def _unreadable(self, faults: dict[int, str]) -> UnreadableCellsError:
+        """The error for the words with those codes."""
+        cells, words = self._column.cells, self._column.words
+        said = {i: f"{quote(words[i].strip())} in {self._title} {fault}" for i, fault in faults.items()}
+        rows = np.flatnonzero(np.isin(cells, list(faults))).tolist()
+        reasons = {row: said[cells[row]] for row in rows}
+        return UnreadableCellsError(f"{self._locate(rows[0])}: {reasons[rows[0]]}", reasons)
 
-    @cached_property
-    def _folded(self) -> dict[str, str]:
-        vocabulary = self._schema.vocabularies[self._position]
-        return {fold(word): word for word in vocabulary}
-
-    def _in_vocabulary(self, i: int, written: str) -> str:
-        """Word `i` in the model's spelling; "" if it is a gap."""
+    def _in_vocabulary(self, written: str) -> str:
+        """A word in the model's spelling, if it has one; "" if it is a gap."""
         text, known = tidy(written), matcher(self._schema, self._position)
-        word = self._spellings.get(written, self._spellings.get(text))
-        if not text or text in self._options.missing or (word is None and text in self._missing):
+        if not text or text in self._options.missing:
             return ""
-        if word is not None:
-            return word
-        try:
-            if (position := known.find(text)) != UNSEEN:
-                return known.vocabulary[position]
-        except AmbiguousValueError as error:
-            rivals = " or ".join(map(quote, error.rivals[:2]))
-            raise ValueError(
-                f"{self._point_at(i)} could be the model's {rivals}; spell it as in training"
-            ) from None
-        similar = self._options.similar or ("keep" if len(known.vocabulary) > FREE_TEXT_VALUES else None)
-        if similar == "keep" or (word := self._folded.get(fold(text))) is None:
-            return text
-        if similar is None:
-            raise self._too_similar(i, f"the model's {quote(word)}")
-        return word
+        # Outer spaces never count in a file, though training from Python keeps them.
+        if (position := known.find(written)) != UNSEEN or (position := known.find(text)) != UNSEEN:
+            return known.vocabulary[position]
+        if alike := known.written_as(text):
+            return known.vocabulary[alike[-1]]
+        if text in self._missing:
+            return ""
+        similar = known.resembling(text) if self._options.similar == "merge" else []
+        return similar[0] if len(similar) == 1 else text

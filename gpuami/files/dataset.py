@@ -1,6 +1,6 @@
 """The result of reading a file, and the choice of its rows, labels, ids, groups and weights."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -60,6 +60,8 @@ class Dataset:
         n_empty: The rows of empty cells that were kept for prediction.
         units, notation: As in `Schema`.
         weights, frequencies: Each row's `sample_weight` and `frequency`, or None. All are above 0.
+        rejects: By row, those that have a cell which cannot be read. They are in `ids`, but not in
+            `features`. Each has its line, the reason, and then its cells, all of which `reject_names` names.
         n_weightless: The rows that were left out because one of those is 0.
     """
 
@@ -89,6 +91,8 @@ class Dataset:
     weights: NDArray[np.float64] | None = None
     frequencies: NDArray[np.int64] | None = None
     n_weightless: int = 0
+    rejects: dict[int, list[Any]] = field(default_factory=dict)
+    reject_names: list[str] = field(default_factory=list)
 
     @property
     def n_rows(self) -> int:
@@ -158,21 +162,30 @@ class RowReader:
             self.titles[TARGET], self._target = file.describe(roles.target), column_name(file, roles.target)
         self.title = self.titles[TARGET]
 
-    def read(self, as_text: set[int], chunk_cells: int | None) -> Iterator[tuple[Table, Dataset]]:
-        """Each table, with a `Dataset` that lacks only the features."""
+    def read(
+        self, as_text: set[int], chunk_cells: int | None, checked: Collection[int] = ()
+    ) -> Iterator[tuple[Table, Dataset]]:
+        """Each table, with a `Dataset` that lacks only the features.
+
+        The caller deals with any words in the `checked` columns, so they are not taken for a row of units.
+        """
         as_text, totals, data = as_text | self._roles.aside, Totals(), None
         for table in self._file.read(as_text, chunk_cells):
             is_first = data is None
             keep, data = self._split(table)
             if is_first and keep[0] and self._classes is not None:
-                refuse_units(table, as_text)
+                refuse_units(table, as_text.union(checked))
             if keep[-1]:
                 totals.refuse_last_row(table)
             if chunk_cells is not None and not isinstance(self._file, Genotypes):
                 totals.add(table)
             yield table if keep.all() else table.take(np.flatnonzero(keep)), data
         if data is None:
-            raise ValueError("the file has no data rows")
+            if self._labelled or self._classes is None:
+                raise ValueError("the file has no data rows")
+            nothing = np.zeros((0, self._file.width), object)
+            table = Table(nothing, ids=nothing.ravel() if self._file.rows_are_samples else None)
+            yield table, self._split(table)[1]
         if self._label_file is not None:
             self._label_file.finish()
 

@@ -24,11 +24,12 @@ from gpuami.data.columns import Column
 from gpuami.data.labels import read_column
 from gpuami.data.phrases import counted
 from gpuami.data.schema import PERCENT, Kind, Notation, Schema
-from gpuami.files.cells import ColumnReader, ModelColumnReader
+from gpuami.files.cells import ColumnReader, ModelColumnReader, UnreadableCellsError
 from gpuami.files.dataset import MOST_PLAIN_CLASSES, Dataset, RowReader
 from gpuami.files.date_columns import DateReader
 from gpuami.files.features import feature_table
 from gpuami.files.genotypes import Genotypes, match_variants
+from gpuami.files.ids import exact_values
 from gpuami.files.numerals import NO_LABEL, is_number
 from gpuami.files.options import ReadOptions
 from gpuami.files.roles import column_name, find_name, roles_for_model, roles_for_training
@@ -141,6 +142,7 @@ def read_for_model(
     classes: Sequence[Any] | NDArray[Any] | None = None,
     used: NDArray[np.intp] | None = None,
     chunk_cells: int = CHUNK_CELLS,
+    rejects: bool = False,
 ) -> Iterator[Dataset]:
     """Read a file in chunks, each with the model's columns in the model's order and of its kinds.
 
@@ -153,6 +155,7 @@ def read_for_model(
             need not be in the file and are not converted. A chunk is then a frame of those columns alone,
             unless it is sparse or the model has no names.
         chunk_cells: About how many cells a chunk holds.
+        rejects: Set aside each row that has a cell which cannot be read, in place of refusing the file.
     """
     with open_source(source, options, schema) as file:
         needed = range(schema.n_columns) if used is None else used.tolist()
@@ -169,8 +172,10 @@ def read_for_model(
         rows = RowReader(file, roles, options, labelled, [] if classes is None else list(classes), target)
         notes = "; ".join([*[f"the target is {rows.title}"] * labelled, *file.notes, *roles.notes])
         summary = notes and f"{display_name(source)}: {notes}"
-        for table, data in rows.read(not_numbers, chunk_cells):
-            typed, dtypes = {}, getattr(table.body, "dtypes", ())
+
+        def convert(table: Table, strict: bool) -> tuple[dict[int, Column], dict[int, str]]:
+            """The tested columns that are not in `table.body`, and why any rows cannot be read."""
+            typed, reasons, dtypes = {}, dict[int, str](), getattr(table.body, "dtypes", ())
             objects = (j for j, dtype in enumerate(dtypes) if dtype.kind == "O")
             for j in sorted(places.keys() & {*table.columns, *objects}):
                 column = table.column(j)
@@ -182,18 +187,46 @@ def read_for_model(
                         readers[j] = ModelColumnReader(
                             file.describe(j), options, file.decimal, schema, places[j]
                         )
-                    typed[j] = readers[j].read(column, table.locate)
+                    try:
+                        typed[j] = readers[j].read(column, table.locate)
+                    except UnreadableCellsError as error:
+                        if strict:
+                            raise
+                        reasons = error.reasons | reasons
                 elif j in table.columns:
                     typed[j] = read_column(column, file.describe(j))
+            return typed, reasons
+
+        reject_names = ["line", "reason", *(column_name(file, j) for j in range(file.width * rejects))]
+        for table, data in rows.read(not_numbers, chunk_cells, places if rejects else ()):
+            typed, reasons = convert(table, strict=not rejects)
+            data = replace(data, rejects=_rejects(table, reasons, file.width), reject_names=reject_names)
+            if reasons:
+                table = table.take(np.setdiff1d(np.arange(table.n_rows), list(reasons)))
+                typed, _ = convert(table, strict=True)
             _refuse_mixed_orders({file.describe(j): reader.dates for j, reader in readers.items()})
             X, kept = _for_model(table, typed, schema, roles.features, places)
-            if signed := [places[j] for j, reader in readers.items() if reader.unit == PERCENT]:
+            if signed := [places[j] for j in typed.keys() & readers if readers[j].unit == PERCENT]:
                 X = replace(X, signed=signed)
             names = schema.names and [schema.names[i] for i in kept]
             yield replace(
                 data, features=X, names=names, categorical=schema.categorical[kept], summary=summary
             )
             summary = ""
+
+
+def _rejects(table: Table, reasons: dict[int, str], width: int) -> dict[int, list[Any]]:
+    """`Dataset.rejects`."""
+    if not (rows := sorted(reasons)):
+        return {}
+    if table.written:
+        cells: Any = (table.written(row)[:width] for row in rows)
+    else:
+        part = table.take(np.array(rows))
+        cells = zip(*(exact_values(part.column(j)) for j in range(width)), strict=True)
+    return {
+        row: [table.locate(row).split()[-1], reasons[row], *own] for row, own in zip(rows, cells, strict=True)
+    }
 
 
 def _refuse_mixed_orders(readers: dict[str, DateReader]) -> None:

@@ -22,6 +22,7 @@ class Table:
             kind is still to be decided, else pandas arrays.
         labels, ids, families, sex, weights: Where the format keeps them apart from the columns.
         locate: Says where a row is in the file, for messages.
+        written: Gives a row's cells as delimited text wrote them.
     """
 
     body: Any
@@ -32,6 +33,7 @@ class Table:
     families: Any = None
     weights: NDArray[np.float64] | None = None
     sex: NDArray[np.int8] | None = None
+    written: Callable[[int], list[str]] | None = None
 
     @property
     def n_rows(self) -> int:

@@ -138,9 +138,9 @@ def test_another_spelling_is_the_same_value(seen, new):
 def test_spellings_that_training_kept_apart_stay_apart():
     model = fitted(pd.DataFrame({"c": ["1.1", "1.10"] * 20}), kind=AID3Classifier)
     assert model.predict(pd.DataFrame({"c": ["1.1", "1.10"]})).tolist() == [0, 1]
+    assert model.predict(pd.DataFrame({"c": ["1.1 ", " 1.10"]})).tolist() == [0, 1]
     for value in "1.100", 1.1:
-        with pytest.raises(ValueError, match=r"column 'c'.*could be '1.1' or '1.10'"):
-            model.predict(pd.DataFrame({"c": [value]}))
+        assert model.predict_proba(pd.DataFrame({"c": [value]})).tolist() == [[0.5, 0.5]]
     mixed = pd.DataFrame({"c": [7, "007"] * 20})
     assert_array_equal(fitted(mixed).predict(mixed), Y)
 

@@ -10,9 +10,10 @@ import pytest
 from gpuami import AID3Classifier, AMITreeClassifier
 from gpuami.api.predict import predict
 from gpuami.data.schema import Kind, Notation
-from gpuami.exports import to_sql
+from gpuami.exports import to_onnx, to_sql
 from tests.exports.databases import ERRORS
 from tests.exports.handmade import DAY, model_of, points, threshold
+from tests.exports.test_onnx import run as run_onnx
 
 STOPS = -1
 
@@ -188,6 +189,17 @@ def test_categories_that_the_table_holds_in_another_type(database, kind, literal
     assert on_literals(database, position_model(CATEGORIES), kind, literals) == expected
 
 
+def test_odd_and_ambiguous_spellings_are_unseen_everywhere(database):
+    words = ["007", "7", "0.2", "0.200", "1", "TRUE", "Shop", "a", "a ", "2024-05-06"]
+    positions = {word: position for position, word in enumerate(words)} | {"2024-05-06 00:00:00": 9}
+    positions |= dict.fromkeys(["7.0", "07", ".200", "true", "1.0", "shop", "Shop.", " a"], STOPS)
+    model, expected = position_model(words), list(positions.values())
+    assert in_python(model, list(positions)) == expected
+    assert on_literals(database, model, "TEXT", quoted(positions)) == expected
+    assert run_onnx(to_onnx(model), {"x": list(positions)})[0] == expected
+    assert on_literals(database, model, "TEXT", ["'007 '"]) == in_python(model, ["007 "]) == [0]
+
+
 def test_a_model_of_format_1_matches_text_only_as_it_was_spelled(database):
     model = position_model(["7", "a"])
     model, given = (
@@ -232,7 +244,6 @@ def test_times_with_a_zone(database):
         (split_at(0.0, Kind.DATE), "BIGINT", "1700000000"),
         (split_at(0.0, Kind.DATE), "INTEGER", "45000"),
         (split_at(0.0, Kind.DATE), "TEXT", "'01/02/2003'"),
-        (position_model(["007", "7"]), "TEXT", "'7.0'"),
     ],
 )
 def test_a_value_that_cannot_be_matched_is_an_error(database, model, kind, literal):

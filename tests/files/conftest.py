@@ -41,7 +41,9 @@ class Files:
         chunks = read_for_model(
             path, schema, ReadOptions(**options), target=trained.target, chunk_cells=chunk_cells
         )
-        parts = [conform_table(chunk.features, schema) for chunk in chunks]
+        parts = [conform_table(chunk.features, schema) for chunk in chunks if chunk.X.shape[0]]
+        if not parts:
+            return []
         matrix = np.vstack([part.toarray() if hasattr(part, "toarray") else part for part in parts])
         return np.nan_to_num(matrix.astype(float), nan=-9).tolist()
 

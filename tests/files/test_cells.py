@@ -97,8 +97,7 @@ def test_similar_categories(files):
     assert column(files, *free_text) == free_text
 
     trained = files.train(table("New York", "Oslo"))
-    with pytest.raises(ValueError, match="'OSLO' in column 'v' differs from the model's 'Oslo'"):
-        files.apply(trained, table("OSLO"))
+    assert files.apply(trained, table("OSLO")) == [[-1]]
     assert files.apply(trained, table("OSLO"), similar="merge") == [[1]]
     assert files.apply(trained, table("OSLO"), similar="keep") == [[-1]]
 

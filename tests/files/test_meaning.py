@@ -28,9 +28,7 @@ def test_other_spellings_of_a_category(files):
     trained = files.train(csv("0042", "2.0", "FALSE", "x"), categorical="v")
     assert seen(files, trained, "42", "2", "False", "0", "3", "y") == [0, 1, 2, 2, -1, -1]
     trained = files.train(csv("07", "007", "x"), categorical="v")
-    assert seen(files, trained, "007", "07") == [0, 1]
-    with pytest.raises(ValueError, match=r"line 2: '7' in column 'v' could be the model's '007' or '07'"):
-        seen(files, trained, "7")
+    assert seen(files, trained, "007", "07", "7") == [0, 1, -1]
 
 
 @pytest.mark.parametrize(

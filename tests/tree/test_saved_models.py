@@ -22,7 +22,9 @@ def assert_answers(version, name, path):
     found = cases.answers_of(name, path)
     assert json.dumps(found["classes"]) == json.dumps(expected["classes"])  # 1 is neither "1" nor True
     for form, answer in expected["rows"].items():
-        if answer is None:
+        if answer is None and form in ("respelled", "parsed"):  # 1 is "01" or "TRUE", and so is unseen
+            assert found["rows"][form] is not None, form
+        elif answer is None:
             assert found["rows"][form] is None, form
         else:
             assert found["rows"][form][0] == answer[0], form

@@ -69,7 +69,7 @@ def matrix_source(matrix: Any, labels: Any = None) -> Source:
     names = matrix.dtype.names
     if matrix.ndim not in ((1,) if names else (1, 2)) or not (names or matrix.dtype.kind in "biufUS"):
         raise ValueError(f"expected a table of numbers or text, not {matrix.dtype} of shape {matrix.shape}")
-    if not matrix.nbytes:
+    if not matrix.itemsize or 0 in matrix.shape[1:]:
         raise ValueError(f"the array, of shape {matrix.shape}, holds no data")
     if matrix.ndim == 1 and not names:
         matrix = matrix[:, None]

@@ -4,7 +4,8 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from functools import cache
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -139,13 +140,27 @@ class _Parser:
     gaps: frozenset[str]
 
     def parse(self, blocks: list[TextBlock]) -> Table:
+        @cache
+        def rows() -> list[tuple[int, list[str]]]:
+            """Each row's first line and its lines. They are wanted only where something is wrong."""
+            split = [(block.first_line, block.lines()) for block in blocks]
+            return [
+                (first + row.start, lines[row.start : row.stop])
+                for first, lines in split
+                for row in records(lines, self.delimiter)
+            ]
+
         def locate(row: int) -> str:
-            rows = (b.first_line + r.start for b in blocks for r in records(b.lines(), self.delimiter))
-            return f"line {next(islice(rows, row, None), blocks[0].first_line + row)}"
+            return f"line {rows()[row][0] if row < len(rows()) else blocks[0].first_line + row}"
+
+        def written(row: int) -> list[str]:
+            return next(records(rows()[row][1], self.delimiter)).cells
 
         if self.width < WIDE:
-            return replace(self._parse_columns(blocks), locate=locate)
-        return replace(self._parse_wide(blocks) or self._parse_columns([join(blocks)]), locate=locate)
+            table = self._parse_columns(blocks)
+        else:
+            table = self._parse_wide(blocks) or self._parse_columns([join(blocks)])
+        return replace(table, locate=locate, written=written)
 
     def _parse_columns(self, blocks: list[TextBlock]) -> Table:
         frames = _on_threads(self._read_rows, blocks)

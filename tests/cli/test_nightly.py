@@ -1,0 +1,153 @@
+"""Files that a scheduled job meets: with no rows, odd spellings, or cells that cannot be read."""
+
+import io
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from gpuami.files import reading
+
+WRITE = {
+    "csv": partial(pd.DataFrame.to_csv, index=False),
+    "csv.gz": partial(pd.DataFrame.to_csv, index=False),
+    "parquet": pd.DataFrame.to_parquet,
+    "feather": pd.DataFrame.to_feather,
+    "xlsx": partial(pd.DataFrame.to_excel, index=False),
+}
+
+
+def as_text(text):
+    return pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
+
+
+@pytest.mark.parametrize("kind", WRITE)
+@pytest.mark.parametrize("options", ["", "--algorithm forest --trees 3"])
+def test_no_rows_give_no_rows(run, refusal, loans, kind, options):
+    run(f"train loans.csv -o m {options}")
+    for name, rows in ("none", 0), ("some", 2):
+        WRITE[kind](loans.assign(key="k")[:rows], f"{name}.{kind}")
+    extras = "--id key --proba --contributions" + " --explain" * (not options)
+    header = run(f"predict m some.{kind} {extras}").stdout.splitlines()[0]
+    assert run(f"predict m none.{kind} {extras}").stdout == header + "\n"
+    assert run(f"predict m none.{kind}").stdout == "prediction\n"
+    assert run(f"predict m none.{kind} --format jsonl").stdout == ""
+    run(f"predict m none.{kind} {extras} -o out.parquet --rejects bad.csv")
+    assert (pq.read_table("out.parquet").num_rows, pq.read_schema("out.parquet").names) == (
+        0,
+        header.split(","),
+    )
+    assert "no data rows" in refusal(f"evaluate none.{kind} --model m")
+
+
+def test_no_rows_of_an_array_or_of_arff(run):
+    np.save("a.npy", np.array([[0, 0], [1, 1]] * 20)), np.save("none.npy", np.zeros((0, 2)))
+    head = "@relation r\n@attribute x numeric\n@attribute y {a,b}\n@data\n"
+    Path("a.arff").write_text(head + "0,a\n1,b\n" * 20), Path("none.arff").write_text(head)
+    for kind in "npy", "arff":
+        run(f"train a.{kind} -o m")
+        assert run(f"predict m none.{kind}").stdout == "prediction\n"
+
+
+def test_a_header_must_still_have_the_tested_columns(run, refusal):
+    run("train loans.csv -o m")
+    Path("none.csv").write_text("income,extra\n")
+    assert "'home'" in refusal("predict m none.csv")
+
+
+DIRTY = """key;rate;day;member;count;note
+a;5%;2024-01-25;true;ten;007
+b;60%;2024-01-25;true;1;"two
+lines"
+c;5;2024-01-25;maybe;2;1,50
+
+d;5%;soon;false;3;=1+1
+e;5%;2024-06-25;false;9;x
+f;5%;2024-06-25;maybe;9;x
+"""
+
+
+@pytest.fixture
+def dirty(run):
+    """The model `m`, which tests every kind of column; `dirty.csv`; and its good rows, in `clean.csv`."""
+    bits = np.arange(320)[:, None] >> np.arange(4) & 1
+    values = {
+        "rate": ["5%", "60%"],
+        "day": ["2024-01-25", "2024-06-25"],
+        "member": [False, True],
+        "count": [1, 9],
+    }
+    frame = pd.DataFrame({name: np.take(pair, bits[:, j]) for j, (name, pair) in enumerate(values.items())})
+    frame.assign(y=np.take(list("pqrst"), bits.sum(axis=1))).to_csv("a.csv", index=False)
+    run("train a.csv -o m")
+    Path("dirty.csv").write_text(DIRTY)
+    cells = pd.read_csv("dirty.csv", sep=";", dtype=str)
+    cells.to_parquet("dirty.parquet"), cells.iloc[[1, 4]].to_csv("clean.csv", index=False)
+    return cells
+
+
+@pytest.mark.parametrize("chunk_cells", [6, 1000])
+@pytest.mark.parametrize(("kind", "lines"), [("csv", "2 5 7 9"), ("parquet", "1 3 4 6")])
+def test_rows_that_cannot_be_read_are_set_aside(dirty, run, refusal, monkeypatch, chunk_cells, kind, lines):
+    monkeypatch.setattr(reading, "read_for_model", partial(reading.read_for_model, chunk_cells=chunk_cells))
+    monkeypatch.setattr("gpuami.cli.predict.MOST_CELLS", 60)
+    refusal(f"predict m dirty.{kind} --id key")
+    extras = "--id key --proba --explain --contributions"
+    result = run(f"predict m dirty.{kind} {extras} --rejects bad.csv")
+    assert "Rejected 4 rows" in result.stderr
+    found, clean = as_text(result.stdout), as_text(run(f"predict m clean.csv {extras}").stdout)
+    assert found.key.tolist() == list("abcdef")
+    assert found.iloc[[1, 4]].to_numpy().tolist() == clean.to_numpy().tolist()
+    assert (found.iloc[[0, 2, 3, 5], 1:] == "").all(axis=None)
+    bad = as_text(Path("bad.csv").read_text())
+    assert list(bad) == ["line", "reason", *dirty] and bad.line.tolist() == lines.split()
+    assert bad.iloc[:, 2:].equals(dirty.iloc[[0, 2, 3, 5]].replace("=1+1", "'=1+1").reset_index(drop=True))
+    causes = [
+        "'ten' in column 'count'",
+        "'5' in column 'rate'",
+        "'soon' in column 'day'",
+        "'maybe' in column",
+    ]
+    assert all(map(str.startswith, bad.reason, causes))
+
+
+def test_a_rejected_row_is_empty_in_every_format(dirty, run):
+    is_empty = [True, False, True, True, False, True]
+    text = run("predict m dirty.csv --rejects bad.csv").stdout
+    assert pd.read_csv(io.StringIO(text)).prediction.isna().tolist() == is_empty
+    for output in "out.jsonl", "out.parquet":
+        run(f"predict m dirty.csv --proba --rejects bad.csv -o {output}")
+    rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert rows == pq.read_table("out.parquet").to_pylist()
+    assert [set(row.values()) == {None} for row in rows] == is_empty
+
+
+def test_rejects_are_written_whole_each_time_and_over_no_input(dirty, run, refusal):
+    run("predict m dirty.csv --rejects bad.csv")
+    run("predict m clean.csv --rejects bad.csv")
+    assert Path("bad.csv").read_text() == "line,reason,key,rate,day,member,count,note\n"
+    assert "overwrite the input" in refusal("predict m dirty.csv --rejects dirty.csv")
+    Path("ragged.csv").write_text(DIRTY + "g;5%\n")
+    assert "2 cells" in refusal("predict m ragged.csv --rejects other.csv")
+    assert not Path("other.csv").exists()
+
+
+def test_the_advice_for_a_stray_word_works(run, refusal):
+    run("train loans.csv -o m")
+    Path("new.csv").write_text(Path("loans.csv").read_text() + "unknown,own,1,no\n")
+    assert "give --missing 'unknown'" in refusal("predict m new.csv")
+    assert len(run("predict m new.csv --missing 'unknown'").stdout.split()) == 302
+
+
+def test_batch_takes_rejects(dirty, run):
+    Path("jobs.toml").write_text(
+        "[[job]]\ncommand = 'predict'\nmodel = 'm'\ndata = 'dirty.csv'\n"
+        "output = 'out.csv'\nrejects = '{data}-bad.csv'"
+    )
+    result = json.loads(run("batch jobs.toml").stdout)["result"]
+    assert (result["rows"], result["rejected_rows"]) == (2, 4)
+    assert len(pd.read_csv("dirty-bad.csv")) == 4
