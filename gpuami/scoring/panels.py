@@ -5,6 +5,7 @@ over shuffles. An ordered column's is the mean over all its cuts, since a table 
 order. Information *given* a chosen column is summed over the groups of rows that the column makes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -16,12 +17,13 @@ from gpuami.data.binning import BinnedMatrix
 from gpuami.data.columns import factorize_sorted
 from gpuami.data.weights import Weighting
 from gpuami.devices.base import Device
-from gpuami.devices.level import offsets
 from gpuami.rules.common import Objective
+from gpuami.rules.expectation import SUMMED_ROWS
 from gpuami.scoring.counts import Counts, Floats, Groups, Mask, map_counts, total
 from gpuami.scoring.design import Design
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset
+from gpuami.scoring.table_scores import TableScorer
 
 Codes = NDArray[np.int32]
 
@@ -37,30 +39,6 @@ def cut_weights(rows: NDArray[Any]) -> NDArray[Any]:
         beyond = following[line + 1] if line + 1 < len(following) else 0
         following[line] = np.where(rows[line + 1] > 0, rows[line + 1], beyond)
     return np.where((rows[:-1] > 0) & (following > 0), rows[:-1] + following, 0)
-
-
-class Purity:
-    """Minus the class entropy of some of each stratum's rows, less what chance would add to that.
-
-    Args:
-        totals: Shape (classes, strata).
-    """
-
-    def __init__(self, host: Device, objective: Objective, totals: NDArray[np.int64]) -> None:
-        self.host, self.objective, self.totals = host, objective, totals
-        self.first = offsets(totals.sum(axis=0) + 1)
-        self.expected_mi = np.full(self.first[-1], -1)  # by stratum and size, once it has been asked for
-
-    def __call__(self, children: NDArray[Any]) -> NDArray[np.int64]:
-        """The last three axes of `children` are the classes, the strata and the columns."""
-        x_log_x, sizes = self.objective.x_log_x, children.sum(axis=-3)
-        entries, asked = sizes + self.first[:-1, None], np.zeros(len(self.expected_mi), bool)
-        asked[entries] = True
-        if len(new := np.flatnonzero(asked & (self.expected_mi < 0))):
-            stratum = np.searchsorted(self.first, new, side="right") - 1
-            totals = self.totals.take(stratum, axis=1)
-            self.expected_mi[new] = self.host.expected_mi(self.objective, new - self.first[stratum], totals)
-        return x_log_x.take(children).sum(axis=-3) - x_log_x.take(sizes) - self.expected_mi.take(entries)
 
 
 def target_cuts(design: Design) -> list[int]:
@@ -83,7 +61,9 @@ class Information:
     ) -> None:
         self.cuts, self.omit_missing, self.unit = cuts, omit_missing, objective.unit
         everyone = np.rint(groups.weights() / groups.scales()).astype(np.int64)[None]
-        self.purities = [Purity(host, objective, table[0]) for table in self._by_cut(everyone)]
+        self.purities = [
+            TableScorer(host, objective, table[0]).adjusted_purity for table in self._by_cut(everyone)
+        ]
 
     def __call__(self, tables: NDArray[np.int32], is_ordered: Mask) -> Floats:
         pairs = zip(self.purities, self._by_cut(tables), strict=True)
@@ -92,7 +72,7 @@ class Information:
     def _by_cut(self, tables: NDArray[Any]) -> list[NDArray[Any]]:
         return [np.add.reduceat(tables, [0, cut], axis=1) for cut in self.cuts] or [tables]
 
-    def _measure(self, purity: Purity, tables: NDArray[Any], is_ordered: Mask) -> Floats:
+    def _measure(self, purity: Callable[..., Any], tables: NDArray[Any], is_ordered: Mask) -> Floats:
         values, present = tables[:-1], tables[:-1].sum(axis=0)
         before, gain = purity(present), np.zeros(present.shape[1:])
         if is_ordered.any() and len(values) > 1:
@@ -133,10 +113,14 @@ class Candidates:
 
     @cached_property
     def host_objective(self) -> Objective:
-        n_rows = len((target := self.dataset.target).listed)
-        if target.weighting and not target.weighting.is_even:  # each class's effective rows may be rounded up
+        """For tables of rows. Many repeats of few rows get their logarithms computed, not listed."""
+        host, target = self.binned.device.host, self.dataset.target
+        n_rows, weighting, repeats = len(target.listed), target.weighting, None
+        if weighting and weighting.has_repeats and n_rows > SUMMED_ROWS:
+            n_rows, repeats = len(target.codes), Weighting(np.sign(weighting.weight), weighting.frequency)
+        if weighting and not weighting.is_even:  # each class's effective rows may be rounded up
             n_rows += max(len(target.classes), GIVEN_CATEGORIES + 2)
-        return make_objective(self.binned.device.host, "ami", "arithmetic", n_rows, 1)
+        return make_objective(host, "ami", "arithmetic", n_rows, 1, repeats)
 
     def information(self, classes: Codes, strata: Codes, cuts: list[int]) -> Floats:
         """Shape (d,)."""

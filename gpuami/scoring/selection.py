@@ -92,7 +92,7 @@ def shortlist(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
 
     Under CMIM and mRMR that bounds what a column can add. Under JMI it does not, so JMI gets more.
     """
-    affordable = JMI_CELLS // len(ranking.design.strata) if method == "jmi" else 0
+    affordable = JMI_CELLS // len(ranking.design.target.listed) if method == "jmi" else 0
     count = max(FEWEST_CANDIDATES, CANDIDATES_PER_CHOICE * k, affordable)
     return np.sort(np.argsort(-ranking.findings.information[0], kind="stable")[:count])
 

@@ -89,6 +89,15 @@ def test_the_selector_follows_frequencies_and_weights(method):
     assert selector.fit(X, y).order_[0] != 3 == selector.fit(X, y, sample_weight=weights).order_[0]
 
 
+@pytest.mark.parametrize("method", ["cmim", "jmi", "mrmr"])
+def test_a_panel_needs_no_memory_for_repeats(method):
+    X, y, rng = table()
+    frequency, selector = rng.integers(1, 4, size=len(y)), AMISelector(3, method=method, **NUMPY)
+    expected = selector.fit(X[:, :4], y, frequency=1000 * frequency).order_.tolist()
+    selector.set_params(memory_limit="3MB").fit(X[:, :4], y, frequency=10**6 * frequency)
+    assert selector.order_.tolist() == expected and expected[0] == 0
+
+
 @pytest.mark.parametrize("kind", ["lognormal", "balanced", "one heavy row"])
 def test_weights_make_no_discoveries_in_noise(kind):
     rng, n = np.random.default_rng(0), 600
