@@ -166,6 +166,7 @@ class PredictionJob(DataJob):
         super().check()
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError("--threshold must be a probability, from 0 to 1")
+        self.reading = replace(self.reading, allow_flips=self.allow_drift)
 
     def positive_class(self, classes: NDArray[Any], needed_by: str | None = None) -> int | None:
         """The position of the class to detect. Among more than two there is none, unless it is named."""

@@ -108,10 +108,14 @@ READING = bundle(
     option("--header/--no-header", "Whether the first row names the columns.", default=None),
     option("--skip-rows", "The lines above the table.", type=int, metavar="N"),
     option("--sheet", "A workbook's sheet, by name or 1-based position.", metavar="NAME"),
+    option("--layer", "An AnnData file's layer, or raw. [default: X]", metavar="NAME"),
     option("--transpose", "Each row is a feature, such as a gene, and each column a sample.", is_flag=True),
     _choice("date_order", "How to read a date such as 01/02/03."),
     option("--first-year", "Two-digit years lie in the 100 years from it.", type=int, metavar="YEAR"),
     option("--missing", "One more spelling of a missing value. Repeatable.", metavar="WORD", multiple=True),
+    option(
+        "--not-missing", "A word such as NULL that is a value. Repeatable.", metavar="WORD", multiple=True
+    ),
     _choice("similar", "For categories or labels that differ only in case or spaces."),
     option("--number-repeats", "Rename repeated column names a, a.2, a.3.", is_flag=True),
     option("--many-classes", "Accept a target that looks continuous, or like an identifier.", is_flag=True),

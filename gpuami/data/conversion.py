@@ -62,12 +62,13 @@ def match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
     if stack.cells.dtype.kind in "mM":
         _refuse_values(stack, schema)
 
-    def find(position: int, words: list[Any]) -> list[int]:
+    def find(position: int, words: list[Any]) -> list[float]:
         known, parsed = matcher(schema, position), stack.kind != Kind.TEXT and not exact
-        return [known.find(word, parsed) for word in words]
+        gaps = schema.notation.missing_words.get(position, ())
+        return [np.nan if word in gaps else known.find(word, parsed) for word in words]
 
     longest = max(len(schema.vocabularies[position]) for position in stack.positions.tolist())
-    return _map_words(stack.as_text(), find, longest)
+    return _map_words(stack.as_text(), find, None if schema.notation.missing_words else longest)
 
 
 def _match_numbers(stack: Column, schema: Schema) -> Column:

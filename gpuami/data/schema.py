@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 PERCENT = "%"  # 5% is held as 0.05
 UNIT_SIGNS = "$€£¥₹%"  # the signs that a number may carry in a file
 DURATION = "duration"  # held in seconds, as are times of day
-# The fields of `Schema` that say how new rows are read. Training sets them all; an old model file may not.
+# The fields of `Schema` that say how new rows are read. Training sets them all, and format 1 none.
 RULES = "matches_meanings", "matches_precision", "matches_any_names", "checks_units", "masks_failed_calls"
 
 
@@ -34,12 +34,19 @@ class Notation:
         first_years: For each column with two-digit years, the first of the hundred years that they were
             said to lie in; None if their century was assumed.
         largest_shares: For each column of percentages, its largest absolute value, as a fraction.
+        missing_words: For each column of text, the words in it that meant no value, such as `NULL`.
+        allele_frequencies: For each tested A/T or C/G variant, that of its counted allele. Only this
+            can show that a later file has the other strand.
+        layer: The layer of an AnnData file, if one was chosen.
     """
 
     decimal: str | None = None
     date_orders: dict[int, str] = field(default_factory=dict)
     first_years: dict[int, int | None] = field(default_factory=dict)
     largest_shares: dict[int, float] = field(default_factory=dict)
+    missing_words: dict[int, list[str]] = field(default_factory=dict)
+    allele_frequencies: dict[int, float] = field(default_factory=dict)
+    layer: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +70,7 @@ class Schema:
         matches_any_names: Whether a new frame's names count even if they are not text.
         checks_units: Whether `units` are known, so that a number is refused for a date or another unit.
         masks_failed_calls: Whether a failed genotype call is missing, or else -1.
+        reads_nulls: Whether a file's `NULL` or the like is missing among words, unless it is a category.
     """
 
     kinds: NDArray[np.uint8]
@@ -80,6 +88,7 @@ class Schema:
     matches_any_names: bool = True
     checks_units: bool = True
     masks_failed_calls: bool = True
+    reads_nulls: bool = True
 
     @property
     def n_columns(self) -> int:
@@ -112,6 +121,8 @@ def join_schemas(schemas: list[Schema]) -> Schema:
         return {start + j: value for start, part in pairs for j, value in getattr(part, name).items()}
 
     notations = [schema.notation for schema in schemas]
+    keys = "date_orders", "first_years", "largest_shares", "missing_words"
+    by_column: dict[str, Any] = {key: merged(notations, key) for key in keys}
     alleles = [schema.alleles for schema in schemas if schema.alleles is not None]
     named = all(schema.names is not None for schema in schemas)
     narrow = any(schema.float_bits is not None for schema in schemas)
@@ -124,8 +135,5 @@ def join_schemas(schemas: list[Schema]) -> Schema:
         np.concatenate(alleles) if len(alleles) == len(schemas) else None,
         float_bits=np.concatenate([schema.bits for schema in schemas]) if narrow else None,
         years=merged(schemas, "years"),
-        notation=Notation(
-            next((notation.decimal for notation in notations if notation.decimal), None),
-            *(merged(notations, name) for name in ("date_orders", "first_years", "largest_shares")),
-        ),
+        notation=Notation(next((each.decimal for each in notations if each.decimal), None), **by_column),
     )

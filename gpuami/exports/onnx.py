@@ -141,6 +141,7 @@ def _join(graph: _Graph, model: Model, columns: dict[int, str]) -> str:
     for position, column in columns.items():
         if position in model.schema.vocabularies:
             codes = _text_codes(matcher(model.schema, position))
+            codes |= dict.fromkeys(model.schema.notation.missing_words.get(position, ()), np.nan)
             # The operator gives no doubles, so it gives a position in an array of them.
             keys: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(range(len(codes)))}
             found = graph.add("ai.onnx.ml.LabelEncoder", column, default_int64=len(codes), **keys)

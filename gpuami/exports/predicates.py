@@ -163,6 +163,8 @@ class TextColumn(SqlColumn):
         dialect, self._known = self.dialect, matcher(self.schema, self.position)
         is_padded = any(word.endswith(" ") for word in self._known.vocabulary)
         self.value = ((is_padded and dialect.padded_text) or dialect.text).format(self.name)
+        for word in self.schema.notation.missing_words.get(self.position, ()):
+            self.value = f"NULLIF({self.value}, {dialect.string(word)})"
         self._doubles = Counter(float(key) for key in self._known.by_meaning if isinstance(key, Decimal))
 
     def _terms(self, condition: Condition) -> list[str]:

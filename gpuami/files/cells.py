@@ -16,11 +16,12 @@ from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
 from gpuami.data.spelling import TRUTHS, UNSEEN, fold, matcher, tidy, tidy_all
 from gpuami.files.date_columns import DateReader
 from gpuami.files.dates import is_date, is_duration, to_durations
-from gpuami.files.numerals import ALWAYS_MISSING, NO_LABEL, NO_NUMBER, is_number, to_number, units_of
+from gpuami.files.numerals import ALWAYS_MISSING, NO_LABEL, NO_NUMBER, NULLS, is_number, to_number, units_of
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import GLANCE, quote
 
 FREE_TEXT_VALUES = 200  # with more distinct values than this, near-duplicates are to be expected
+ALIKE_BY_CHANCE = 1 / 32  # the share of names or titles that may differ only in case or spaces
 # Letters in front are a currency (R$ 5, USD 5.00) only in those forms: PC 17599 is a code.
 _WITH_UNIT = re.compile(
     r"-?([A-Z]{1,2}\$|[A-Z]{3}(?= .*[.,]\d\d$)|) ?[+-]?\d(?:[\d.,]|\s\d{3})*\s?"
@@ -50,11 +51,12 @@ class ColumnReader:
     Attributes:
         unit: The currency or percent sign of the numbers read so far, or "".
         dates: What the dates read so far have settled.
+        missing_words: Those of the last column that meant no value.
     """
 
     def __init__(self, title: str, options: ReadOptions, decimal: str | None) -> None:
         self._title, self._options, self._decimal = title, options, decimal
-        self._missing = ALWAYS_MISSING.union(options.missing)
+        self._missing = (ALWAYS_MISSING | NULLS).difference(options.not_missing).union(options.missing)
         self.unit, self.dates = "", DateReader(options)
 
     def infer(self, column: Column, locate: Locate, categorical: bool = False) -> Column:
@@ -89,16 +91,27 @@ class ColumnReader:
 
         A model's `classes` decide which, so that all chunks agree. In training the column itself does.
         """
+        known, given = list(map(str, classes or ())), self._options.missing
+        kept = NULLS.intersection(known).union(self._options.not_missing).difference(given)
+        self._missing -= kept
         texts, gaps = self._load(column, locate), NO_LABEL.union(TRUTHS)
-        known = texts if classes is None else list(map(str, classes))
+        known = texts if classes is None else known
         if known and all(is_number(text) or text.lower() in gaps or text in self._missing for text in known):
-            texts = ["" if text.lower() in NO_LABEL else text for text in texts]
-        return self._categories(texts, self._options.similar if classes is None else "keep")
+            texts = ["" if text.lower() in NO_LABEL and text not in kept else text for text in texts]
+        elif classes is None and (words := {"NULL", "null"}.intersection(self.missing_words) - {*given}):
+            word = min(words)  # it is a usual name for a class too
+            raise ValueError(
+                f"{self._title} has {quote(word)}; give --missing {word} if that means no value, "
+                f"or --not-missing {word} if it is one"
+            )
+        return self._categories(texts, self._options.similar if classes is None else "keep", 0)
 
     def _load(self, column: Column, locate: Locate) -> list[str]:
         """Makes `column` the current chunk. Returns its tidied words, with "" for missing."""
         self._column, self._locate = column, locate
-        self._texts = ["" if text in self._missing else text for text in tidy_all(column.words)]
+        texts = tidy_all(column.words)
+        self.missing_words = sorted(self._missing.intersection(texts) - {""})
+        self._texts = ["" if text in self._missing else text for text in texts]
         return self._texts
 
     def _per_row(self, values: NDArray[Any], kind: Kind) -> Column:
@@ -183,16 +196,18 @@ class ColumnReader:
         if not glance or not _WITH_UNIT.fullmatch(glance[0]):
             return
         units = {match and match.groups() for match in map(_WITH_UNIT.fullmatch, glance)}
-        measured = len(glance) > 10 or any(re.search(r"\d[.,]\d", text) for text in glance)
+        # Codes such as 694xx and 101A have neither a fraction nor a space, and do not end in a usual unit.
+        sign = r"\d[.,]\d+(?![\dx])" + r"|\d\s|\d(°|[kmc]?[gm]\b|[km]l|lb|[KMG]B)" * (len(glance) > 10)
+        measured = any(re.search(sign, text) for text in glance)
         if len(units) == 1 and units != {("", "")} and measured:
             where = self._point_at(self._texts.index(glance[0]))
             raise ValueError(f"{where} is a number with a unit; remove the units, {_SET_ASIDE}")
 
-    def _categories(self, texts: list[str], similar: str | None) -> Column:
-        free_text = len(texts) > max(FREE_TEXT_VALUES, len(self._column) // 5)
-        if similar == "merge" or (similar is None and not free_text):
-            keys = list(map(fold, texts))
-            if len(set(keys)) < len(set(texts)):
+    def _categories(self, texts: list[str], similar: str | None, alike: float = ALIKE_BY_CHANCE) -> Column:
+        """Unless `similar` says what to do, refuses more than the share `alike` of look-alike words."""
+        if similar == "merge" or (similar is None and len(texts) <= FREE_TEXT_VALUES):
+            keys, n_words = list(map(fold, texts)), len(set(texts))
+            if n_words - len(set(keys)) > (0 if similar else alike * n_words):
                 commonest: dict[str, str] = {}
                 for i in np.argsort(-np.bincount(self._column.cells), kind="stable").tolist():
                     if commonest.setdefault(keys[i], texts[i]) != texts[i] and similar is None:
@@ -222,6 +237,9 @@ class ModelColumnReader(ColumnReader):
     ) -> None:
         super().__init__(title, options, decimal)
         self._schema, self._position, self.dates = schema, position, DateReader(options, schema, position)
+        if not schema.reads_nulls:
+            self._missing -= NULLS.difference(options.missing)
+        self._missing |= set(schema.notation.missing_words.get(position, ()))
 
     def read(self, column: Column, locate: Locate) -> Column:
         schema, texts = self._schema, self._load(column, locate)

@@ -17,6 +17,8 @@ from gpuami.files.table import Source, Table, quote
 
 UNKNOWN_WORDS = ("NONE", "NA", "na", "NaN", "nan", "NAN")  # PLINK 2 reads these as no value, also among words
 _UNKNOWN_ALLELES = ("0", ".")  # PLINK 1 and 2 write these for an allele that nobody in the file has
+_FREQUENCY_GAP = 0.4  # ancestries seldom differ by more
+_SAMPLED_PEOPLE = 4000  # enough for a frequency
 _CHUNKS_AT_ONCE = 32  # the file is stored by variant, so each chunk of people is a pass over it
 
 
@@ -72,7 +74,7 @@ class Genotypes(Source):
         return replace(self, read=partial(self.calls.read, matrix=packed.__getitem__))
 
 
-def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Source:
+def match_variants(file: Source, schema: Schema, tested: dict[int, int], allow_flips: bool) -> Source:
     """`file` with only the variants that a model tests, counting the allele that it was trained on.
 
     `tested` maps positions in the file to the model's columns. Other variants read as 0, and files
@@ -85,7 +87,7 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Sour
     swapped = np.zeros(len(variants), bool)
     if schema.alleles is not None:
         pairs = [(schema.alleles[tested[j]], file.alleles[j]) for j in variants.tolist()]
-        swaps = [_is_swapped(*pair) for pair in pairs]
+        swaps = [is_swapped(*pair) for pair in pairs]
         if others := [
             f"{quote(file.names[j])} ({quote('/'.join(found))}, not {quote('/'.join(trained))})"
             for j, (trained, found), swap in zip(variants, pairs, swaps, strict=True)
@@ -96,6 +98,12 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Sour
                 "put both files on the same strand and genome build"
             )
         swapped = np.array(swaps, bool)
+    if not allow_flips:
+        trained = np.array(
+            [schema.notation.allele_frequencies.get(tested[j], np.nan) for j in variants.tolist()]
+        )
+        known = ~np.isnan(trained)
+        _refuse_flips(file, variants[known], np.where(swapped, 1 - trained, trained)[known])
 
     def genotypes(people: slice) -> Any:
         counts = file.calls.counts(people, variants)
@@ -109,6 +117,41 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Sour
         return np.ma.MaskedArray(body, mask, fill_value=FAILED_CALL)
 
     return replace(file, read=partial(file.calls.read, matrix=genotypes))
+
+
+def strand_frequencies(
+    counts: Any, alleles: NDArray[np.object_], tested: NDArray[np.intp]
+) -> dict[int, float]:
+    """`Notation.allele_frequencies`, from the training table."""
+    columns = [j for j in tested.tolist() if "".join(sorted(map(str.upper, alleles[j]))) in ("AT", "CG")]
+    frequencies, _ = _frequencies(np.asarray(counts[_sample(len(counts))][:, columns]))
+    return dict(zip(columns, frequencies.round(2).tolist(), strict=True))
+
+
+def _refuse_flips(file: Genotypes, variants: NDArray[np.intp], trained: NDArray[np.float64]) -> None:
+    """Refuses a frequency that is far from training's, and near what the other strand would give."""
+    found, n_alleles = _frequencies(file.calls.counts(_sample(len(file.calls.ids)), variants))
+    # Three standard errors at their largest, so that a few people can never be refused.
+    gap = np.abs(found - trained)
+    flipped = (gap > _FREQUENCY_GAP + 1.5 / np.sqrt(n_alleles)) & (np.abs(1 - found - trained) < gap / 3)
+    names = np.array(file.names, object)[variants]
+    if shown := [
+        f"{quote(names[i])} ({found[i]:.2f}, not {trained[i]:.2f})" for i in np.flatnonzero(flipped)
+    ]:
+        raise ValueError(
+            f"the allele frequency shows a flipped A/T or C/G variant: {listed(shown, 3, str)}; put it on "
+            "the strand of training, as plink --flip does, or give --allow-drift if the people differ so much"
+        )
+
+
+def _sample(n_people: int) -> slice:
+    return slice(None, None, n_people // _SAMPLED_PEOPLE + 1)
+
+
+def _frequencies(counts: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Each variant's allele frequency, and the number of alleles that were called, at least 1."""
+    n_alleles = np.maximum(2 * (called := counts >= 0).sum(axis=0), 1)
+    return counts.sum(axis=0, where=called) / n_alleles, n_alleles
 
 
 def blank_unknown(
@@ -127,7 +170,7 @@ def blank_unknown(
     return Column(values.cells, texts)
 
 
-def _is_swapped(trained: Sequence[str], found: Sequence[str]) -> bool | None:
+def is_swapped(trained: Sequence[str], found: Sequence[str]) -> bool | None:
     """Whether a variant's two alleles have changed places. None if they are other alleles."""
 
     def agreement(pair: Sequence[str]) -> int:

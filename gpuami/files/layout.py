@@ -73,7 +73,7 @@ def records(lines: list[str], delimiter: str) -> Iterator[Record]:
 def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> Layout:
     """Work out what `options` leave open, and drop all that is above the data from `lines`."""
     delimiter = options.delimiter
-    if hint := re.fullmatch(r'"?sep=([ -~\t])"?\n', lines.head[0]):  # Excel's convention
+    if hint := re.fullmatch(r'"?sep=([ -~\t])"?\n', "".join(lines.head[:1])):  # Excel's convention
         delimiter = delimiter or hint[1]
         lines.drop(1)
     _check_size(lines.head, delimiter)

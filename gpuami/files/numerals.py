@@ -9,10 +9,12 @@ from gpuami.data.schema import UNIT_SIGNS
 from gpuami.files.table import quote
 
 ALWAYS_MISSING = frozenset({"", "?"})
-_SHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
-# Spellings of a missing value, in lower case. Among other words they are categories: NA is Namibia.
-NO_LABEL = ALWAYS_MISSING | _SHEET_ERRORS | {"na", "n/a", "<na>", "nan", "null", "-", "."}
-NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat", "\\n"}
+_SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
+# What programs write for no value, even among words. The letter case counts: Null and Nan are names.
+NULLS = frozenset({"NULL", "null", "\\N", "(null)", "[NULL]", "<null>", "NaN", "nan", "<NA>", *_SHEET_ERRORS})
+# Spellings of a missing value, in lower case. Among words the rest are categories: NA is Namibia.
+NO_LABEL = ALWAYS_MISSING | {word.lower() for word in NULLS} | {"na", "n/a", "-", "."}
+NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat"}
 
 _SPACES = " \u00a0\u202f'\u2019"
 _UNIT = re.compile(f"[{UNIT_SIGNS}]")

@@ -41,10 +41,12 @@ class ReadOptions:
         header: Whether the first row names the columns (`--header`, `--no-header`).
         skip_rows: The number of lines above the table.
         sheet: A workbook's sheet, by name or 1-based position.
+        layer: An AnnData file's layer, or "raw", in place of its `X`.
         transpose: The file has a row for each feature. Other options name columns of the turned table.
         date_order: How to read a date such as 01/02/03.
         first_year: Two-digit years lie in the hundred years from this one.
-        missing: More spellings of a missing value, in delimited text and workbooks.
+        missing: More spellings of a missing value, in delimited text, workbooks and labels.
+        not_missing: Words such as `NULL` and `?` that are categories or classes after all.
         similar: What to do with categories that differ only in case or spaces.
         number_repeats: Rename repeated column names `a`, `a.2`, `a.3`.
         many_classes: Accept a target that looks continuous, or like an identifier.
@@ -55,6 +57,7 @@ class ReadOptions:
         covariates: Columns to adjust for.
         weight, frequency: Columns that say how much each row matters, and how many identical rows it
             stands for. They are no features, and may be in the file of `labels`.
+        allow_flips: Accept A/T and C/G variants whose frequencies suggest the other strand.
         file_weights: Read the row weights of an ARFF file. Otherwise a file that has any is refused,
             except for prediction.
     """
@@ -88,6 +91,9 @@ class ReadOptions:
     weight: str | int | None = None
     frequency: str | int | None = None
     file_weights: bool = False
+    layer: str | None = None
+    not_missing: tuple[str, ...] = ()
+    allow_flips: bool = False
 
     @property
     def named_columns(self) -> list[str | int]:
@@ -104,7 +110,7 @@ class ReadOptions:
             if getattr(self, field) not in (None, *choices):
                 listed = ", ".join(map(repr, choices))
                 raise ValueError(f"--{field.replace('_', '-')} must be one of {listed}")
-        for field in ("categorical", "ignore", "missing", "strata", "covariates"):
+        for field in ("categorical", "ignore", "missing", "not_missing", "strata", "covariates"):
             object.__setattr__(self, field, _as_tuple(getattr(self, field)))
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         if self.delimiter is not None:

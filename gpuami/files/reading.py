@@ -30,7 +30,7 @@ from gpuami.files.date_columns import DateReader
 from gpuami.files.features import feature_table
 from gpuami.files.genotypes import Genotypes, match_variants
 from gpuami.files.ids import exact_values
-from gpuami.files.numerals import NO_LABEL, is_number
+from gpuami.files.numerals import NO_LABEL, NULLS, is_number
 from gpuami.files.options import ReadOptions
 from gpuami.files.roles import column_name, find_name, roles_for_model, roles_for_training
 from gpuami.files.sources import SAMPLES, display_name, open_source
@@ -85,6 +85,10 @@ def read_training(
         data = replace(data, target_note=rows.describe(data))
         first += f"; {data.target_note}"
     notes = [*listed("categorical", data.categorical), *listed("of dates", dates), *file.notes, *roles.notes]
+    if words := sorted(
+        set().union(*data.notation.missing_words.values()) & NULLS.difference(options.missing)
+    ):
+        notes.append(f"took {quote_some(words)} among words as missing (--not-missing keeps such a word)")
     lacked = "label or stratum" if options.strata else "label"
     notes += [f"left out {data.n_unlabelled:,} with no {lacked}"] * bool(data.n_unlabelled)
     notes += [f"the rows stand for {data.n_rows:,}"] * (data.frequencies is not None)
@@ -95,7 +99,7 @@ def read_training(
     notes += [
         f"took {quote(label)} as a class (give --missing {quote(label)} if it means no label)"
         for label in classes
-        if label.lower() in NO_LABEL and label != "-"
+        if label.lower() in NO_LABEL and label not in ("-", *options.not_missing)
     ]
     return replace(data, summary=first + ("\n" + "; ".join(notes) if notes else ""))
 
@@ -104,7 +108,7 @@ def _with_features(
     data: Dataset, file: Source, table: Table, features: list[int], declared: set[int], options: ReadOptions
 ) -> tuple[Dataset, NDArray[np.bool_]]:
     """Decides the kind of each column of text. Also returns which columns hold dates."""
-    typed, units, notation = {}, {}, Notation(file.decimal)
+    typed, units, notation = {}, {}, Notation(file.decimal, layer=options.layer)
     dtypes = table.body.dtypes if isinstance(table.body, pd.DataFrame) else [table.body.dtype] * file.width
     kinds = np.array([dtype.kind for dtype in dtypes])[features]
     for i, j in enumerate(features):
@@ -113,6 +117,8 @@ def _with_features(
             typed[j] = reader.infer(column, table.locate, j in declared)
             if reader.unit:
                 units[i] = reader.unit
+            if typed[j].kind == Kind.TEXT and reader.missing_words:
+                notation.missing_words[i] = reader.missing_words
             if reader.unit == PERCENT:
                 notation.largest_shares[i] = float(np.nanmax(np.abs(typed[j].cells)))
             if typed[j].kind == Kind.DATE and reader.dates.order:
@@ -165,7 +171,7 @@ def read_for_model(
             raise ValueError(f"there is no {wanted} to evaluate against; give --target or --labels")
         places = {roles.features[i]: i for i in needed}
         file.refuse_unreadable([*places, *roles.aside])
-        file = match_variants(file, schema, places)
+        file = match_variants(file, schema, places, options.allow_flips)
         not_numbers = {j for j, i in places.items() if schema.kinds[i] != Kind.NUMBER or i in schema.units}
         readers: dict[int, ModelColumnReader] = {}
         labelled = classes is not None

@@ -21,7 +21,7 @@ from gpuami.files.formats import FORMATS
 from gpuami.files.libraries import reading
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source, quote
-from gpuami.files.text import Lines, decompress
+from gpuami.files.text import Lines, decompress, refuse_cut_bgzip
 from gpuami.files.transposing import transposed
 
 SAMPLES = ("iris", "wine", "breast-cancer", "digits")
@@ -65,23 +65,24 @@ def _open(
     file: Path | Lines
     if name == "-" or not path.is_dir():
         kind, file = _open_file(None if name == "-" else path, options, stack)
-    elif len(matrices := list(path.glob("*matrix.mtx*"))) == 1:  # as Cell Ranger leaves it
+    elif len(matrices := [*path.glob("*.mtx"), *path.glob("*.mtx.gz")]) == 1:  # as Cell Ranger leaves it
         kind, file = "mtx", matrices[0]
     else:
         kind, file = "parquet", path
+    if options.layer is not None and kind != "h5ad":
+        raise ValueError(f"--layer is for AnnData, not for the {kind} format")
     if (library := FORMATS[kind].library) and not importlib.util.find_spec(library):
         raise ValueError(f"the {kind} format needs a library: pip install {library.replace('_', '-')}")
     opener = pkgutil.resolve_name(f"gpuami.files.formats.{FORMATS[kind].opener}")
     # A model's columns are not those of a file that is still to be turned.
-    source = opener(file, options, None if options.transpose and kind != "vcf" else schema)
-    if options.missing and kind not in ("csv", "xlsx", "bed", "vcf"):
+    source = opener(
+        file, options, None if options.transpose and kind not in ("vcf", "bed", "h5ad") else schema
+    )
+    if options.missing and kind not in ("csv", "gct", "geo", "xlsx", "bed", "vcf"):
         if not options.labels:
             raise ValueError(f"--missing applies to text, workbooks and --labels, not to the {kind} format")
         source = replace(source, notes=[*source.notes, "applied --missing to the file of labels alone"])
-    if options.transpose and source.rows_are_samples:
-        note = "ignored --transpose, as the format says what a sample is"
-        return replace(source, notes=[*source.notes, note])
-    return transposed(source) if options.transpose else source
+    return transposed(source) if options.transpose and not source.rows_are_samples else source
 
 
 def _open_file(path: Path | None, options: ReadOptions, stack: ExitStack) -> tuple[str, Path | Lines]:
@@ -94,6 +95,8 @@ def _open_file(path: Path | None, options: ReadOptions, stack: ExitStack) -> tup
     stack.callback(file.detach)
     if not (start := file.peek(SIGNATURE_BYTES)):
         raise ValueError("the file is empty")
+    if path and file.seekable():
+        refuse_cut_bgzip(file)
     kind = options.input_format or _format_by_start(name, start)
     if kind is None or FORMATS[kind].is_text:
         raw = decompress(file, stack)
@@ -110,7 +113,7 @@ def _open_file(path: Path | None, options: ReadOptions, stack: ExitStack) -> tup
     text = io.TextIOWrapper(raw, options.encoding)
     stack.callback(text.detach)
     lines = Lines(text, options.skip_rows or 0, file if raw is not file and file.seekable() else None)
-    return kind or ("csv" if options.delimiter else _format_by_lines(lines.head)), lines
+    return kind or _format_by_lines(lines.head, options), lines
 
 
 def _format_by_start(path: Path, start: bytes) -> str | None:
@@ -126,13 +129,18 @@ def _format_by_start(path: Path, start: bytes) -> str | None:
     return named
 
 
-def _format_by_lines(head: list[str]) -> str:
+def _format_by_lines(head: list[str], options: ReadOptions) -> str:
     first = next((line for line in map(str.strip, head) if line and not line.startswith("%")), "@relation")
-    if first.lower().startswith("@relation"):
+    if first.lower().startswith("@relation") and not options.delimiter:
         return "arff"
+    if re.fullmatch(r'"?#1\.[23]"?[,;]*', first):
+        return "gct"
+    if first.lstrip('"').lower().startswith("!series_"):
+        return "geo"
     rows = [row for line in head[:100] if (row := line.partition("#")[0].strip())]
     matches = [_SVMLIGHT_ROW.fullmatch(row) for row in rows[:-1] or rows]  # the last may be cut off
-    return "svmlight" if all(matches) and any(match and match[1] for match in matches) else "csv"
+    is_sparse = all(matches) and any(match and match[1] for match in matches)
+    return "svmlight" if is_sparse and not options.delimiter else "csv"
 
 
 def _with_distinct_names(source: Source, options: ReadOptions) -> Source:

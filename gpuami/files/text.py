@@ -21,6 +21,7 @@ EXPANSION_FROM = 1 << 30
 _BLOCK_CHARACTERS = 1 << 21  # small enough to be parsed in cache
 _CHARACTERS_PER_CELL = 4
 _BYTES_PER_CHARACTER = 2.5  # the text, and its copies while it is parsed
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 T = TypeVar("T")
 
@@ -47,17 +48,22 @@ class Lines:
         self._stream, self._packed = stream, packed
         self.first_line = 1 + skip  # the number of head[0] in the file
         self.head: list[str] = []
+        self.end_mark = ""  # how the format's last line starts, if it has such a line
         while skip and _read_lines(stream, 0):
             skip -= 1
-        size = 0
-        while len(self.head) < MIN_HEAD_LINES or (len(self.head) < HEAD_LINES and size < HEAD_CHARACTERS):
-            if not (line := _read_lines(stream, 0)):
+        self.look_ahead(MIN_HEAD_LINES)
+        if not any(line.strip() for line in self.head):
+            raise ValueError("the file is empty" + (" after --skip-rows" if self.first_line > 1 else ""))
+
+    def look_ahead(self, least: int) -> None:
+        """Fill `head` up to its usual size, and to at least so many lines."""
+        size = sum(map(len, self.head))
+        while len(self.head) < least or (len(self.head) < HEAD_LINES and size < HEAD_CHARACTERS):
+            if not (line := _read_lines(self._stream, 0)):
                 break
             _refuse_nul(TextBlock(self.first_line + len(self.head), line))
             self.head.append(line if self.head else line.removeprefix("\ufeff"))
             check_memory((size := size + len(line)) * _BYTES_PER_CHARACTER, "its first lines")
-        if not any(line.strip() for line in self.head):
-            raise ValueError("the file is empty" + (" after --skip-rows" if self.first_line > 1 else ""))
 
     def drop(self, count: int) -> None:
         """Leave the first `count` lines of `head` out of `blocks`."""
@@ -83,6 +89,12 @@ class Lines:
                         f"it expands beyond the limit of {MAX_EXPANSION} times its size; "
                         "if it really is that large, unpack it"
                     )
+        if self.end_mark:
+            if not held or self.end_mark not in (last := held.pop()).text:
+                raise ValueError(f"it does not end with {self.end_mark}; if it is not cut off, add that line")
+            held.append(
+                last._replace(text=last.text[: last.text.rfind("\n", 0, last.text.find(self.end_mark)) + 1])
+            )
         yield from held
 
 
@@ -104,6 +116,18 @@ def in_chunks(blocks: Iterable[TextBlock], chunk_cells: int | None) -> Iterator[
 
 def join(blocks: list[TextBlock]) -> TextBlock:
     return TextBlock(blocks[0].first_line, "".join(block.text for block in blocks))
+
+
+def refuse_cut_bgzip(file: Any) -> None:
+    """bgzip's blocks are whole gzip files, so only the last, an empty one, shows that none is lost."""
+    start = file.peek(len(_BGZIP_END))
+    if start[:4] == _BGZIP_END[:4] and start[12:14] == b"BC":
+        file.seek(max(file.seek(0, io.SEEK_END) - len(_BGZIP_END), 0))
+        if file.read() != _BGZIP_END:
+            raise ValueError(
+                "it lacks bgzip's end mark, so it is cut off; if you know it is whole, unpack it"
+            )
+        file.seek(0)
 
 
 def decompress(file: Any, stack: ExitStack) -> Any:

@@ -1,11 +1,13 @@
 """Tables that have a row for each feature and a column for each sample, as expression data often does."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpuami.data.columns import Column
+from gpuami.data.phrases import listed
 from gpuami.files.ids import are_distinct, is_text, to_keys
 from gpuami.files.limits import check_memory, check_width
 from gpuami.files.numerals import NO_NUMBER, is_number
@@ -13,10 +15,14 @@ from gpuami.files.stray_rows import Totals, empty_rows
 from gpuami.files.table import GLANCE, Source, Table
 
 _BYTES_PER_TEXT_CELL = 100
+_FEATURE_COUNTS = ("Chr", "Start", "End", "Strand", "Length")  # what featureCounts writes before the samples
 
 
-def transposed(file: Source) -> Source:
-    """The header gives the rows' ids, and a column of names gives the header."""
+def transposed(file: Source, facts: Collection[int] | None = None) -> Source:
+    """The header gives the rows' ids, and a column of names gives the header.
+
+    `facts` are the columns that describe the features, if the format says so. The first then has the names.
+    """
     if file.has_labels:
         raise ValueError("--transpose is not for a file that has a label for each row")
     file.refuse_unreadable(range(file.width))
@@ -27,19 +33,21 @@ def transposed(file: Source) -> Source:
     Totals().refuse_last_row(table)
 
     samples, names, notes = list(range(file.width)), None, ["transposed"]
-    words = {j for j in samples if _holds_only_words(table, j)}
-    if (place := _find_names(file, table, words)) is not None:
+    words = {j for j in samples if _holds_only_words(table, j)} if facts is None else set(facts)
+    if (place := _find_names(file, table, words) if facts is None else 0) is not None:
         names, words = to_keys(table.column(samples.pop(place))).tolist(), words - {place}
         notes = [f"transposed, with the names in {file.describe(place)}"]
+    if file.names and "Length" in file.names:
+        words |= {j for j in samples if file.names[j] in _FEATURE_COUNTS}
     if words and len(words) < len(samples):  # such as the genes' descriptions
         samples = [j for j in samples if j not in words]
-        notes.append(f"left out the text in {', '.join(map(file.describe, sorted(words)[:5]))}")
+        notes.append(f"left out {listed(sorted(words), 5, file.describe)}")
     if not samples:
         raise ValueError("there is no column beside the names; if there are more, give --delimiter")
 
     ids = np.array([file.names[j] for j in samples], object) if file.names else None
-    facts = {"decimal": file.decimal, "notes": [*file.notes, *notes], "rows_are_samples": True}
-    return Source.of_table(Table(*_turned(table, samples), ids=ids), names, **facts)
+    known = {"decimal": file.decimal, "notes": [*file.notes, *notes], "rows_are_samples": True}
+    return Source.of_table(Table(*_turned(table, samples), ids=ids), names, **known)
 
 
 def _find_names(file: Source, table: Table, words: set[int]) -> int | None:

@@ -110,7 +110,9 @@ def _check_schema(schema: Schema) -> None:
 def _check_meanings(schema: Schema) -> None:
     """What the schema holds beyond kinds, names and vocabularies."""
     d, notation = schema.n_columns, schema.notation
-    require([type(getattr(schema, rule)) is bool for rule in RULES], "the rules for reading rows are unknown")
+    flags = [getattr(schema, rule) for rule in (*RULES, "reads_nulls")]
+    require([type(flag) is bool for flag in flags], "the rules for reading rows are unknown")
+    require(isinstance(notation.layer, str | None), "the layer is not text")
     require(isinstance(schema.text_names, bool), "the names' type is unknown")
     require(len(schema.bits) == d, "the precisions do not match the columns")
     require(schema.float_bits is None or np.isin(schema.float_bits, (16, 32, 64)), "a precision is unknown")
@@ -120,6 +122,8 @@ def _check_meanings(schema: Schema) -> None:
     rules: list[tuple[str, dict[int, Any], Kind, Callable[[Any], bool]]] = [
         ("unit", schema.units, Kind.NUMBER, lambda unit: unit in (DURATION, *UNIT_SIGNS)),
         ("percentage", notation.largest_shares, Kind.NUMBER, lambda share: _is_number(share, math.inf)),
+        ("frequency", notation.allele_frequencies, Kind.NUMBER, lambda share: _is_number(share, 1)),
+        ("word for missing", notation.missing_words, Kind.TEXT, is_texts),
         ("date order", notation.date_orders, Kind.DATE, lambda order: order in ("dmy", "mdy", "ymd")),
         ("first year", notation.first_years, Kind.DATE, lambda year: year is None or _is_year(year)),
         ("range of years", schema.years, Kind.DATE, lambda years: all(map(_is_year, years))),

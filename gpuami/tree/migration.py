@@ -32,6 +32,7 @@ def _from_format_1(header: dict[str, Any], members: dict[str, bytes]) -> None:
 
 def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
     header |= {name: header["probabilities"][name] for name in ("shrinkage", "rare_rows")}
+    header["reads_nulls"] = False
     header["vocabularies"] = list(zip(header["text_columns"], header["vocabularies"], strict=True))
     require(header["read_as"] in (1, 2), "the rules for reading rows are unknown")
     if header["read_as"] == 1:

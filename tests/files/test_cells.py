@@ -44,6 +44,7 @@ def test_a_stray_word_among_numbers(files):
         ["1st", "2nd", "3rd"],
         ["1.2.10", "1.3.11"],
         ["192.168.100.200", "10.0.0.1"],
+        *([f"{i}{end}" for i in range(690, 710)] for end in ("xx", "A", "b", "XX", ".0x", "th")),
     ],
 )
 def test_text_that_has_digits_is_text(files, cells):
@@ -71,6 +72,13 @@ def test_numbers_with_units(files, cell):
     assert f"{cell!r} in column 'v' is a number with a unit" in files.refusal(table(cell, cell))
 
 
+@pytest.mark.parametrize("unit", [" months", "kg", "cm", "°"])
+def test_whole_numbers_with_units(files, unit):
+    cells = [f"{i}{unit}" for i in range(20)]
+    assert "is a number with a unit" in files.refusal(table(*cells))
+    assert column(files, *cells, categorical="v") == cells
+
+
 @pytest.mark.parametrize("cells", [["$5", "€6"], ["5%", "7"]])
 def test_units_are_not_mixed(files, cells):
     assert f"line 3: {cells[1]!r} in column 'v' has another unit" in files.refusal(table(*cells))
@@ -95,6 +103,11 @@ def test_similar_categories(files):
     assert column(files, *cells, similar="merge") == ["New York"] * 3 + ["Oslo"]
     free_text = [*cells, *(f"town {i}" for i in range(300))]
     assert column(files, *free_text) == free_text
+    for n_titles in 40, 300:
+        titles = ["Fox Man, The", "Foxman, The", *(f"Film {i}" for i in range(n_titles))] * 10
+        assert column(files, *titles) == titles
+    towns = [f"town {i}" for i in range(100)]
+    assert "differs from 'town 0'" in files.refusal(table(*towns, *map(str.upper, towns[:10])))
 
     trained = files.train(table("New York", "Oslo"))
     assert files.apply(trained, table("OSLO")) == [[-1]]

@@ -17,6 +17,20 @@ CELLS, GENES, TYPES = ["c1", "c2", "c3", "c4"], ["CD4", "CD8A", "PPBP"], ["T", "
 ROWS = [[*row, label] for row, label in zip(X.tolist(), TYPES, strict=True)]
 BY_GENE = "gene,c1,c2,c3,c4\nCD4,0,2,0,3\nCD8A,1,0,0,4\nPPBP,5,0,7,0\n"
 GCT = "#1.2\n3,4\nName,Description,c1,c2,c3,c4\nCD4,helper,0,2,0,3\nCD8A,na,1,0,0,4\nPPBP,x y,5,0,7,0\n"
+GCT_1_3 = (
+    "#1.3\n3,4,2,2\nid,entrez,symbol,c1,c2,c3,c4\ndose,na,na,1,1,5,5\ntype,na,na,T,B,T,B\n"
+    "CD4,920,a,0,2,0,3\nCD8A,925,b,1,0,0,4\nPPBP,5473,c,5,0,7,0\n"
+).replace(",", "\t")
+FEATURE_COUNTS = (
+    '# Program:featureCounts v2.0.6; Command:"featureCounts" "-a" "genes.gtf"\n'
+    "Geneid,Chr,Start,End,Strand,Length,c1,c2,c3,c4\nCD4,12,10,90,+,81,0,2,0,3\n"
+    "CD8A,2;2,5;70,9;80,-;-,16,1,0,0,4\nPPBP,4,7,9,-,3,5,0,7,0\n"
+).replace(",", "\t")
+SERIES = (
+    '!Series_title,"Cells; a study"\n' + f'!Series_summary,"{"words " * 5000}"\n' * 20 + "\n"
+    '!Sample_geo_accession,"c1","c2","c3","c4"\n!series_matrix_table_begin\n"ID_REF","c1","c2","c3","c4"\n'
+    '"CD4",0,2,0,3\n"CD8A",1,0,0,4\n"PPBP",5,0,7,0\n!series_matrix_table_end\n'
+).replace(",", "\t")
 
 
 @pytest.fixture
@@ -80,7 +94,7 @@ def test_anndata_with_gaps_and_repeated_names(files, h5ad):
 def test_hdf5_that_is_no_anndata(files, h5ad):
     with h5py.File(path := h5ad(), "a") as file:
         del file["X"]
-    assert "has no X" in files.refusal(path)
+    assert "has no matrix 'X'" in files.refusal(path)
     with h5py.File(path, "a") as file:
         file.create_dataset("X", (10**7, 10**7), "f4", chunks=True)
     assert "its matrix would take at least" in files.refusal(path)
@@ -140,7 +154,9 @@ def test_matrix_market_that_claims_much(files):
         BY_GENE.removeprefix("gene"),
         BY_GENE.removeprefix("gene,").replace(",", "\t"),  # as R writes it
         BY_GENE.replace("\n", "\n,,,,\n"),
-        GCT.replace(",", "\t"),
+        GCT.partition("4\n")[2],
+        FEATURE_COUNTS,
+        FEATURE_COUNTS.partition("\n")[2].replace("\t", ","),
         BY_GENE.replace(",", ";").replace(";2;", ";2,0;"),
     ],
 )
@@ -184,3 +200,83 @@ def test_genes_as_rows_of_other_kinds(files, labels):
 def test_a_square_table_of_samples_needs_no_turning(files, labels):
     content = pd.DataFrame(np.eye(4), CELLS, CELLS).to_csv()
     assert files.train(content, labels=labels).y.tolist() == TYPES
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+@pytest.mark.parametrize(
+    "content",
+    [
+        GCT.replace(",", "\t"),
+        GCT.replace("helper", "1").replace("na", "2").replace("x y", "3").replace(",", "\t"),
+        GCT_1_3,
+        GCT_1_3.replace("#1.3", "#1.3\t\t\t").replace("\n", "\r\n"),
+        GCT_1_3.replace("\t", ","),
+        SERIES,
+        gzip.compress(SERIES.replace("\n", "\r\n").encode()),
+    ],
+    ids=range(7),
+)
+def test_formats_that_say_what_a_sample_is(files, labels, content, transpose):
+    data = files.train(content, labels=labels, transpose=transpose)
+    assert (data.names, data.ids.tolist(), data.y.tolist()) == (GENES, CELLS, TYPES)
+    assert data.X.tolist() == files.apply(data, content, transpose=transpose) == X.tolist()
+
+
+def test_a_gct_file_describes_its_samples(files):
+    data = files.train(GCT_1_3, target="type", strata="dose")
+    assert (data.names, data.y.tolist(), data.strata.tolist()) == (GENES, TYPES, [0, 0, 1, 1])
+    assert files.refusal(GCT_1_3).endswith("give --target, such as 'dose', 'type', or --labels")
+
+
+def test_expression_tables_that_are_cut_off(files, labels):
+    cut = GCT_1_3.rpartition("PPBP")[0]
+    assert "promises 3 genes and 4 samples" in files.refusal(cut, labels=labels)
+    assert files.train(cut.replace("3\t4", "2\t4", 1), labels=labels).names == GENES[:2]
+    cut = SERIES.rpartition('"PPBP')[0]
+    assert "does not end with !series_matrix_table_end" in files.refusal(cut, labels=labels)
+    assert files.train(cut + "!series_matrix_table_end", labels=labels).names == GENES[:2]
+    for start in "#1.3\n", "#1.3\n3\t4\t2\t2\n", SERIES[:9000]:
+        files.refusal(start, labels=labels)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "counts.mtx barcodes.txt genes.txt",
+        "GSM1.mtx GSM1_barcodes.tsv GSM1_features.tsv",
+        "GSM1_raw_counts.mtx GSM1_cells.csv GSM1_genes.csv",
+        "cells_x_genes.mtx cells_x_genes.barcodes.txt cells_x_genes.genes.txt",
+        "matrix_day1.mtx barcodes_day1.tsv features_day1.tsv",
+        "E-1.counts.mtx E-1.counts.mtx_cols E-1.counts.mtx_rows",
+        "GSM1_matrix.mtx GSM1_barcodes.tsv Genes.tsv",
+    ],
+)
+def test_other_names_for_the_files_beside_a_matrix(files, labels, names):
+    matrix, barcodes, genes = names.split()
+    mmwrite(path := files.folder / matrix, sparse.coo_matrix(X.T))
+    files.write("\n".join(CELLS), barcodes)
+    files.write("\n".join(GENES), genes)
+    for other in "GSM_barcodes.tsv", "GSM10_barcodes.tsv", "barcodes_day2.tsv":
+        files.write("w\nx\ny\nz\n", other)
+    assert files.train(path, labels=labels).names == GENES
+    assert files.rows(path, labels=labels) == files.rows(path.parent, labels=labels) == ROWS
+
+
+def test_a_nul_in_a_matrix(files):
+    content = "%%MatrixMarket matrix coordinate integer general\n1 2 2\n1 1 5\n1 2 1\0\0\0\0"
+    assert "NUL byte" in files.refusal(content)
+
+
+def test_anndata_layers(files, h5ad):
+    with h5py.File(path := h5ad(-X), "a") as file:
+        anndata.io.write_elem(file, "layers", {"counts": sparse.csc_matrix(X)})
+        var = pd.DataFrame(index=pd.Index([*GENES, "ACTB"], object))
+        anndata.io.write_elem(file, "raw", {"X": np.column_stack([2 * X, X[:, 0]]), "var": var})
+    assert files.rows(path, target="type", layer="counts") == ROWS
+    raw = files.train(path, target="type", layer="raw")
+    assert (raw.names, raw.X[0].tolist()) == ([*GENES, "ACTB"], [0, 2, 10, 0])
+    assert files.refusal(path, layer="count").endswith("give --layer with one of 'X', 'raw', 'counts'")
+    trained = files.train(path, target="type", layer="counts")
+    assert files.apply(trained, path) == X.tolist()
+    assert files.apply(trained, path, layer="X") == (-X).tolist()
+    assert "--layer is for AnnData" in files.refusal(BY_GENE, layer="counts")

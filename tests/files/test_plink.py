@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import bed_reader
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpuami.data.matching import conform_table
@@ -71,6 +72,7 @@ def test_a_variant_with_one_allele(files, bed, trained, found, count):
         ("0 1 0 -9 1 1", "0 1 0 1 1"),
         ("0 1 2 3 -9 1", "0 1 2 3 1"),
         ("ill well -9 ill ill well", "ill well ill ill well"),
+        ("ill NONE none NA ill nan", "ill none ill"),
     ],
 )
 @pytest.mark.parametrize("header", [None, "", "FID IID trait\n", "#FID IID trait\n"])
@@ -136,3 +138,16 @@ def test_a_fam_file_as_plink_reads_it(files, bed):
     assert data.sex.tolist() == [0, 1, 2, 1, 0]
     files.write("\n".join([*lines[:5], "0 u 0 0 1"]), "study.fam")
     assert "row 6 of study.fam has fewer than six fields" in files.refusal(path)
+
+
+@pytest.mark.parametrize("name", [None, "y.txt", "y.parquet"])
+def test_missing_reaches_the_labels(files, bed, name):
+    written, options = ["1", "lost", "2", "0", "1", "2"], {"missing": "lost"}
+    if name is not None:
+        frame, options["labels"] = (
+            pd.DataFrame({"IID": list("pqrstu"), "y": written}),
+            str(files.folder / name),
+        )
+        getattr(frame, "to_csv" if name == "y.txt" else "to_parquet")(options["labels"], index=False)
+    data = files.train(bed() if name else bed(pheno=written), **options)
+    assert (data.ids.tolist(), data.y.tolist()) == (list("prtu"), list("1212"))

@@ -1,11 +1,14 @@
+import bz2
 import gzip
+import lzma
+from dataclasses import replace
 
 import bed_reader
 import cyvcf2
 import numpy as np
 import pytest
 
-from gpuami.files.reading import ReadOptions, read_training
+from gpuami.files.reading import ReadOptions, read_for_model, read_training
 
 HEAD = "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT p q r s\n"
 SITES = """1 10 rs1 A G . PASS . GT:DP 0/0:9 0|1:9 1|0:9 1/1:9
@@ -63,6 +66,9 @@ def test_files_as_bcftools_saves_them(files, labels, name, mode):
         target.write_record(record)
     target.close()
     assert calls(files.train(files.folder / name, labels=labels)) == [[row[0], row[-1]] for row in ROWS]
+    cut = (files.folder / name).read_bytes()[:-28]
+    assert "it is cut off; if you know it is whole, unpack it" in files.refusal(cut, labels=labels)
+    assert files.train(gzip.decompress(cut), labels=labels).names == ["rs1"]
 
 
 def test_a_model_finds_its_alleles(files, labels):
@@ -113,8 +119,67 @@ def test_the_last_variant_is_no_target(files):
         (tabbed(SITES).partition("\n")[2], "does not start with ##fileformat"),
         ("\ufeff" + tabbed(SITES), "no byte-order mark"),
         (gzip.compress(tabbed(SITES).encode())[:-9], "not a readable"),
+        (lzma.compress(tabbed(SITES).encode()), "unpack it"),
+        (bz2.compress(tabbed(SITES).encode()), "unpack it"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_refusals(files, labels, content, expected):
     assert expected in files.refusal(content, labels=labels)
+
+
+def as_bed(files, counts, *variants):
+    """A PLINK file with those lines in its .bim."""
+    bed_reader.to_bed(path := files.folder / "a.bed", np.array(counts, float), {"iid": list("pqrs")})
+    files.write("\n".join(variants), "a.bim")
+    return path
+
+
+@pytest.mark.parametrize("prefix", ["", "chr"])
+def test_variants_without_ids_are_alike_in_both_formats(files, labels, prefix):
+    text = tabbed(
+        f"{prefix}1 10 . A G . . . GT 0/0 0/1 1/1 1/1\n{prefix}X 7 . C T . . . GT 0/0 0/0 0/1 0/0\n"
+    )
+    counts = [[0, 0], [1, 0], [2, 1], [2, 0]]
+    for content in text, as_bed(files, counts, "chr1 . 0 10 G A", "X . 0 7 T C"):
+        trained = files.train(content, labels=labels)
+        assert trained.names == ["1:10:A:G", "X:7:C:T"] and files.apply(trained, text) == counts
+    moved = [[b, 0, 2 - a] for a, b in counts]
+    assert (
+        files.apply(trained, as_bed(files, moved, "23 . 0 7 T C", "1 . 0 10 C A", "1 rs1 0 10 A G")) == counts
+    )
+    one_allele = as_bed(files, np.zeros((4, 2)), "1 . 0 10 0 G", "X . 0 7 0 C")
+    assert files.apply(trained, one_allele) == [[2, 0]] * 4
+    with pytest.raises(ValueError, match="needs column '1:10:A:G'"):
+        files.apply(trained, as_bed(files, counts, "1 . 0 11 G A", "X . 0 7 T C"))
+
+
+def test_two_deletions_at_one_position(files, labels):
+    short, long = (
+        "1 10 . N <DEL> . . END=50 GT 0/0 0/1 0/0 0/0\n",
+        "1 10 . N <DEL> . . END=90 GT 1/1 0/0 0/0 0/1\n",
+    )
+    trained = files.train(tabbed(short + long), labels=labels)
+    assert trained.names == ["1:10:N:<DEL>:50", "1:10:N:<DEL>:90"]
+    assert files.apply(trained, tabbed(long + short)) == [[0, 2], [1, 0], [0, 0], [0, 1]]
+    with pytest.raises(ValueError, match="needs column '1:10:N:<DEL>:50'"):
+        files.apply(files.train(tabbed(short), labels=labels), tabbed(long))
+    no_ends = tabbed(short + long).replace("END=50", ".").replace("END=90", ".")
+    assert files.train(no_ends, labels=labels).names == ["1:10:N:<DEL> (1 of 2)", "1:10:N:<DEL> (2 of 2)"]
+
+
+@pytest.mark.parametrize(
+    ("names", "kind"),
+    [(["chr1:10:N:<DEL>", "chr1:10:N:<DEL>.2"], "vcf"), ([".", "..2"], "bed")],
+)
+def test_a_model_finds_variants_by_the_names_that_earlier_versions_gave(files, labels, names, kind):
+    counts = [[0, 2], [1, 0], [0, 0], [0, 1]]
+    sites = (
+        "chr1 10 . N <DEL> . . END=50 GT 0/0 0/1 0/0 0/0\nchr1 10 . N <DEL> . . END=90 GT 1/1 0/0 0/0 0/1\n"
+    )
+    path = (
+        files.write(tabbed(sites)) if kind == "vcf" else as_bed(files, counts, "1 . 0 1 G A", "1 . 0 2 C T")
+    )
+    schema, _ = files.train(path, labels=labels).learn()
+    [chunk] = read_for_model(path, replace(schema, names=names), ReadOptions(number_repeats=True))
+    assert chunk.X.tolist() == counts

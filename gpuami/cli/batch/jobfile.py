@@ -116,7 +116,10 @@ def _as_typed(key: str, value: Any, repeatable: bool) -> str | list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(type(item) in (str, int, float) for item in items):
         raise ValueError(f"{key} must be text or a number")
-    escaped = isinstance(value, list) and key != "missing"  # an item of a list is whole, commas and all
+    escaped = isinstance(value, list) and key not in (
+        "missing",
+        "not_missing",
+    )  # an item of a list is whole, commas and all
     texts = [str(item).replace(",", "\\,") if escaped else str(item) for item in items]
     return texts if repeatable else ",".join(texts)
 

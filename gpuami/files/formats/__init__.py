@@ -20,6 +20,8 @@ FORMATS = {
     "csv": Format("delimited:open_delimited", is_text=True),
     "arff": Format("arff:open_arff", (".arff",), is_text=True),
     "svmlight": Format("svmlight:open_svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
+    "gct": Format("expression:open_gct", is_text=True),
+    "geo": Format("expression:open_series_matrix", is_text=True),
     "parquet": Format("parquet:open_parquet", (".parquet", ".pq"), b"PAR1\x15", library="pyarrow"),
     "arrow": Format(
         "arrow:open_arrow", (".arrow", ".arrows", ".feather", ".ipc"), b"ARROW1\0", library="pyarrow"
@@ -36,12 +38,24 @@ FORMATS = {
     "h5ad": Format("h5ad:open_h5ad", (".h5ad",), b"\x89HDF\r\n", library="anndata"),
     "mtx": Format("matrix_market:open_matrix_market", (".mtx",), b"%%MatrixMarket", unpacks=True),
 }
-_TEN_X = {"barcodes": "barcodes", "genes": "features", "features": "features"}
+_SIDE_FILE = re.compile(
+    r"(?P<before>.*)(?:(?P<barcodes>barcodes|cells|mtx_cols)|(?P<features>features|genes|mtx_rows))"
+    r"(?P<after>[^.]*)(\.tsv|\.txt|\.csv|(?<=cols|rows))(\.gz)?"
+)
 
 
 def side_files(path: Path) -> dict[str, Path]:
-    """The files of barcodes and features beside a `matrix.mtx`, with any prefix that its name has."""
-    if not (name := re.fullmatch(r"(.*)matrix\.mtx(\.\w+)?", path.name)):
-        return {}
-    paths = ((role, f"{name[1]}{stem}.tsv{end}") for stem, role in _TEN_X.items() for end in ("", ".gz"))
-    return {role: path.with_name(side) for role, side in paths if path.with_name(side).is_file()}
+    """The files of "barcodes" and "features" beside a .mtx file.
+
+    Each has that word, or a usual one like it, amid parts of the matrix's name: `GSM1_genes.txt` goes with
+    `GSM1_counts.mtx`. The one that shares the most wins, and then the first in the alphabet.
+    """
+    stem, is_matrix, _ = path.name.lower().partition(".mtx")
+    found = []
+    for side in sorted(path.parent.glob("*")) if is_matrix else ():
+        if parts := _SIDE_FILE.fullmatch(side.name.lower()):
+            before, after = parts["before"].rstrip("._-"), parts["after"]
+            shared = rf"{re.escape(before)}([._-].*|matrix.*)?" if before else ".*"
+            if re.fullmatch(shared, stem) and stem.endswith(after) and side.is_file():
+                found.append((-len(before + after), side, "barcodes" if parts["barcodes"] else "features"))
+    return {role: side for _, side, role in sorted(found, reverse=True)}

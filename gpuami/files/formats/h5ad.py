@@ -1,4 +1,4 @@
-"""AnnData's .h5ad. The features are `X`, named by `var`; the columns of `obs` can be labels or groups."""
+"""AnnData's .h5ad. The features are `X` or a layer, named by `var`. `obs` has labels and groups."""
 
 import warnings
 from pathlib import Path
@@ -14,20 +14,24 @@ from gpuami.files.formats.matrix_market import unique_genes
 from gpuami.files.libraries import DamagedFileError, reading
 from gpuami.files.limits import check_memory
 from gpuami.files.options import ReadOptions
-from gpuami.files.table import Source, Table
+from gpuami.files.table import Source, Table, quote, quote_some
 
 
 def open_h5ad(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
-    """`anndata.read_h5ad` would also load the layers and embeddings, which can be several times as large."""
+    """`anndata.read_h5ad` would also load all layers and embeddings, which can be several times as large."""
     with reading("AnnData"), h5py.File(path) as file, warnings.catch_warnings(action="ignore"):
         if not {"obs", "var"} <= set(file) or not isinstance(file["obs"], h5py.Group):
             raise DamagedFileError(
                 "this HDF5 file is not AnnData as saved since 2020; load it with scanpy, and save it as .h5ad"
             )
-        if "X" not in file:
-            raise DamagedFileError("this AnnData file has no X; set X to one of its layers, and save it")
-        check_memory(sum(_size(file[key]) for key in ("X", "obs", "var")), "its matrix")
-        X, obs, var = (read_elem(file[key]) for key in ("X", "obs", "var"))
+        places = {"X": ("X", "var"), "raw": ("raw/X", "raw/var")}
+        places |= {name: (f"layers/{name}", "var") for name in file.get("layers", ())}
+        places = {name: keys for name, keys in places.items() if keys[0] in file}
+        if (layer := options.layer or (schema and schema.notation.layer) or "X") not in places:
+            advice = f"; give --layer with one of {quote_some(list(places), 8)}" * bool(places)
+            raise DamagedFileError(f"this AnnData file has no matrix {quote(layer)}{advice}")
+        check_memory(sum(_size(file[key]) for key in (*places[layer], "obs")), "its matrix")
+        X, var, obs = (read_elem(file[key]) for key in (*places[layer], "obs"))
         if not isinstance(X, np.ndarray):
             check_sparse(X)
             X = X.tocsr()

@@ -1,5 +1,6 @@
 """Matrix Market, read by SciPy, alone or with the files of barcodes and genes that 10x Genomics adds."""
 
+import csv
 import io
 from collections import Counter
 from collections.abc import Callable
@@ -33,14 +34,14 @@ def open_matrix_market(path: Path, options: ReadOptions, schema: Schema | None) 
             raise ValueError("it holds complex numbers")
         matrix = _read_with(mmread, path)
     found = side_files(path)
-    if not found:
+    if not found or (len(found) == 1 and "matrix.mtx" not in path.name):  # one alone may hold the labels
         if isinstance(matrix, np.ndarray):
             return matrix_source(matrix)
         return sparse_source(sparse.csr_matrix(matrix), None, options, schema)
     if found.keys() != {"barcodes", "features"}:
         [(present, side)] = found.items()
         absent = "features" if present == "barcodes" else "barcodes"
-        raise ValueError(f"it has {side.name} beside it, but no file of {absent}")
+        raise ValueError(f"it has {side.name} beside it, but no file of {absent}; add {absent}.tsv")
 
     barcodes, features = (_read_rows(found[kind], options.encoding) for kind in ("barcodes", "features"))
     # Cell Ranger stores a gene as a row. Some other programs store a cell as one.
@@ -49,7 +50,7 @@ def open_matrix_market(path: Path, options: ReadOptions, schema: Schema | None) 
     elif matrix.shape != (len(barcodes), len(features)):
         raise ValueError(
             f"its shape is {matrix.shape}, but {found['features'].name} has {counted(len(features), 'line')} "
-            f"and {found['barcodes'].name} has {len(barcodes):,}"
+            f"and {found['barcodes'].name} has {len(barcodes):,}; give one name a line, with no header"
         )
     genes, notes = unique_genes([row[:2][-1] for row in features])  # the symbol follows the id
     table = Table(sparse.csr_matrix(matrix), ids=np.array([row[0] for row in barcodes], object))
@@ -69,13 +70,20 @@ def unique_genes(symbols: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _read_with(function: Callable[[Any], Any], path: Path) -> Any:
-    """SciPy ends the process on some damaged files, if the stream can seek or has no last line end."""
+    """SciPy ends the process on a NUL, and on other damage if the stream can seek or has no last line end."""
     with xopen(path, "rb", threads=0) as file:
         # It would also cut off the fractions in a file that wrongly calls its numbers integers.
         banner, end = io.BytesIO(file.readline(1024).replace(b"integer", b"real")), io.BytesIO(b"\n")
-        return function(SimpleNamespace(read=lambda n: banner.read(n) or file.read(n) or end.read(n)))
+
+        def read(size: int) -> bytes:
+            if b"\0" in (data := banner.read(size) or file.read(size) or end.read(size)):
+                raise ValueError("it has a NUL byte")
+            return data
+
+        return function(SimpleNamespace(read=read))
 
 
 def _read_rows(path: Path, encoding: str) -> list[list[str]]:
     with reading("text", path.name), xopen(path, encoding=encoding, threads=0) as file:
-        return [line.strip("\ufeff\n ").split("\t") for line in file if line.strip()]
+        lines = (line.strip("\ufeff\n ") for line in file if line.strip())
+        return list(csv.reader(lines, delimiter="," if ".csv" in path.suffixes else "\t"))

@@ -15,6 +15,7 @@ from gpuami.files.genotypes import UNKNOWN_WORDS, Calls, Genotypes, blank_unknow
 from gpuami.files.libraries import reading
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source
+from gpuami.files.variants import NO_ID, Variant, name_variants
 
 _SEX_CODES = {"1": MALE, "m": MALE, "male": MALE, "2": FEMALE, "f": FEMALE, "female": FEMALE}
 
@@ -38,11 +39,12 @@ def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
         bed = bed_reader.open_bed(path.absolute(), len(fam), len(bim))  # a Path is never taken for a URL
         packed = PackedGenotypes.of(path.absolute(), *bed.shape)
         calls = Calls(counts, len(bim), *people, packed if packed.fills_file() else None)
-        places = {"chromosomes": bim[0].to_numpy(), "positions": bim[3].to_numpy(np.int64)}
-        alleles = bim[[4, 5]].to_numpy()
-        return Genotypes(
-            bim[1].tolist(), calls.width, calls.read, True, alleles=alleles, calls=calls, **places
-        )
+    chromosomes, positions, alleles = bim[0].to_numpy(), bim[3].to_numpy(np.int64), bim[[4, 5]].to_numpy()
+    names, trained = bim[1].tolist(), set(schema.names or () if schema else ())
+    if len(distinct := set(names)) < len(names) or NO_ID in distinct or not trained <= distinct:
+        names = name_variants(list(map(Variant, chromosomes, positions.tolist(), names, *alleles.T)), schema)
+    facts = {"alleles": alleles, "chromosomes": chromosomes, "positions": positions}
+    return Genotypes(names, calls.width, calls.read, True, calls=calls, **facts)
 
 
 def _read_fields(path: Path, types: dict[int, Any]) -> pd.DataFrame:

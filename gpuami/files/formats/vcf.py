@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cyvcf2
 import numpy as np
@@ -20,22 +20,10 @@ from gpuami.files.limits import check_memory, check_width
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source, quote
 from gpuami.files.text import batched
+from gpuami.files.variants import NO_ID, Variant, name_variants
 
 _BATCH_CALLS = 1 << 20  # held as bytes before they are packed
 _UNCALLED, _ABSENT = -1, -2  # the library's codes for "." and for the second allele of a haploid call
-
-
-class Variant(NamedTuple):
-    chromosome: str
-    position: int
-    id: str | None
-    counted: str  # an alternative allele, or "." if the site has none
-    reference: str
-
-    def names(self) -> list[str]:
-        """What it could be called, from the plainest to the most exact."""
-        place = f"{self.chromosome}:{self.position}:{self.reference}:{self.counted}"
-        return [self.id, f"{self.id}:{self.counted}", place] if self.id else [place]
 
 
 def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
@@ -65,7 +53,7 @@ def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
     sites = Counter(variant[:3] for variant in variants)
     n_split = sum(count > 1 for count in sites.values())
     return Genotypes(
-        _names(variants, schema),
+        name_variants(variants, schema),
         len(variants),
         calls.read,
         notes=[f"gave each allele of {counted(n_split, 'multi-allelic site')} a column"] * bool(n_split),
@@ -81,6 +69,9 @@ def _open(path: Path) -> Any:
 
     So a first pass, which skips the samples, finds all chromosomes.
     """
+    with path.open("rb") as raw:
+        if not raw.read(2).startswith((b"##", b"BC", b"\x1f\x8b")):  # the library crashes on xz
+            raise DamagedFileError("a VCF file must be plain or gzipped, and start with ##; unpack it")
     name = str(path.absolute())  # htslib would fetch a relative path that looks like a URL
     with closing(cyvcf2.VCF(name, samples=[], lazy=True)) as sites:
         chromosomes = {record.CHROM for record in _records(sites)}
@@ -122,24 +113,6 @@ def _columns(file: Any) -> Iterator[tuple[Variant, NDArray[np.int8]]]:
         for number, allele in enumerate(alternatives or ["."], 1):
             counts = (first == number).view(np.int8) + (second == number)
             counts[failed] = FAILED_CALL
-            yield Variant(record.CHROM, record.POS, record.ID, allele, record.REF), counts
-
-
-def _names(variants: list[Variant], schema: Schema | None) -> list[str]:
-    """Each variant's plainest name that no other could have, unless a model knows it by another.
-
-    A site may have had one alternative allele in training and have two now, or the reverse.
-    """
-    rivals = Counter(name for variant in variants for name in variant.names())
-    trained = {}
-    if schema and schema.names and schema.alleles is not None:
-        trained = dict(zip(schema.names, schema.alleles[:, 0], strict=True))
-
-    def name(variant: Variant) -> str:
-        names = variant.names()
-        known = [name for name in names if trained.get(name) == variant.counted]
-        swapped = variant._replace(counted=variant.reference, reference=variant.counted).names()[-1]
-        known += [swapped] * (swapped in trained and swapped not in rivals)
-        return next(iter(known or [name for name in names if rivals[name] == 1]), names[-1])
-
-    return list(map(name, variants))
+            end = record.INFO.get("END") or record.INFO.get("SVLEN") if allele.startswith("<") else None
+            site = record.CHROM, record.POS, record.ID or NO_ID
+            yield Variant(*site, allele, record.REF, f":{end}" if end else ""), counts

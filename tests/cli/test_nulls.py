@@ -1,0 +1,81 @@
+"""Words such as NULL, which programs write for no value."""
+
+import io
+import json
+import sqlite3
+from dataclasses import replace
+
+import duckdb
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import gpuami
+from gpuami.tree.file import load_model, save_model
+
+JOBS = pd.DataFrame({"job": ["cook", "NA", None, "None", "Null"] * 30, "y": [0, 0, 1, 0, 0] * 30})
+
+
+def predicted(run, line):
+    return pd.read_csv(io.StringIO(run(f"predict {line}").stdout)).prediction.tolist()
+
+
+@pytest.mark.parametrize("null", ["NULL", "null", "\\N", "(null)", "nan", "<NA>", "#N/A", "?"])
+def test_a_null_among_words_is_missing_wherever_the_model_runs(run, null):
+    JOBS.to_csv("a.csv", index=False, na_rep=null)
+    notes = run("train a.csv -o m").stderr
+    assert ("--not-missing" in notes) == (null != "?")
+    model, expected = gpuami.load("m"), JOBS.y.tolist()
+    assert predicted(run, "m a.csv") == expected
+    JOBS.to_csv("b.csv", index=False, na_rep="[NULL]")
+    assert predicted(run, "m b.csv") == expected
+    for rows in JOBS[["job"]], JOBS[["job"]].fillna(null):  # loaded rightly, or as text
+        assert model.predict(rows).tolist() == expected
+        for database in sqlite3.connect(":memory:"), duckdb.connect():
+            database.execute("CREATE TABLE t (job TEXT)")
+            database.executemany(
+                "INSERT INTO t VALUES (?)", rows[:5].to_numpy(object, na_value=None).tolist()
+            )
+            assert [row[0] for row in database.execute(model.to_sql("t")).fetchall()] == expected[:5]
+            database.close()
+    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    assert session.run(None, {"job": np.array([[null], ["cook"]], object)})[0].tolist() == [1, 0]
+
+
+def test_the_model_remembers_a_word_that_was_given(run):
+    JOBS.to_csv("a.csv", index=False, na_rep="unknown")
+    run("train a.csv --missing unknown -o m")
+    assert predicted(run, "m a.csv") == JOBS.y.tolist()
+
+
+def test_a_null_may_be_a_category(run):
+    frame = pd.DataFrame({"gene": ["present", "null", None] * 30, "y": [0, 1, 0] * 30})
+    frame.to_csv("a.csv", index=False)
+    run("train a.csv --not-missing null -o m")
+    assert predicted(run, "m a.csv") == frame.y.tolist()
+
+
+def test_a_model_from_before_nulls_were_read_takes_one_for_a_word(run):
+    JOBS.to_csv("a.csv", index=False)
+    run("train a.csv -o m")
+    model = load_model("m")
+    save_model(replace(model, schema=replace(model.schema, reads_nulls=False)), "old")
+    JOBS[:5].to_csv("b.csv", index=False, na_rep="nan")
+    assert predicted(run, "m b.csv") == predicted(run, "old b.csv --missing nan") == [0, 0, 1, 0, 0]
+    assert predicted(run, "old b.csv") == [0, 0, 0, 0, 0]
+
+
+def test_null_as_a_label(loans, run, refusal):
+    def rows(line):
+        return json.loads(run(f"evaluate {line} --json").stdout)["rows"]
+
+    gaps = loans.index < 30
+    for labels, null in (loans.repaid, "\\N"), (loans.noise, "NULL"), (loans.noise, "\\N"):
+        loans.assign(repaid=labels.map(str).mask(gaps)).to_csv("a.csv", index=False, na_rep=null)
+        assert rows("a.csv") == 270
+    loans.assign(repaid=loans.repaid.mask(gaps)).to_csv("a.csv", index=False, na_rep="NULL")
+    assert "give --missing NULL if that means no value, or --not-missing NULL" in refusal("train a.csv")
+    for option, n_rows in ("--missing", 270), ("--not-missing", 300):
+        run(f"train a.csv {option} NULL -o m")
+        assert rows("a.csv --model m") == n_rows
