@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
-from gpuami.data.annotated import from_obs
+from gpuami.data.annotated import from_obs, with_layer
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
@@ -96,6 +96,7 @@ def interactions(
     device: str = "auto",
     n_jobs: int | None = None,
     memory_limit: int | str | None = None,
+    layer: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> "pd.DataFrame":
@@ -118,6 +119,7 @@ def interactions(
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the device may take above the input, or a size such as "2GB".
+        layer: For AnnData, the layer to read in place of its `X`, or "raw".
         checkpoint: A file in which the search saves its state as it goes. The same search resumes from it.
         progress: Called from time to time with the pairs that are done and the pairs in all.
 
@@ -129,6 +131,7 @@ def interactions(
     """
     import pandas as pd
 
+    X = with_layer(X, layer)
     y, strata = from_obs(X, y, strata)
     warn_if_misaligned(X, y=y, strata=strata)
     names, found = search_pairs(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuami.cluster import is_distributed
-from gpuami.data.annotated import from_obs
+from gpuami.data.annotated import from_obs, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.devices import Hardware
 from gpuami.scoring.findings import Request, examine
@@ -51,6 +51,7 @@ def rank_features(
     random_state: Any = None,
     categorical_features: Any = "auto",
     max_bins: int | None = None,
+    layer: str | None = None,
     device: str = "auto",
     n_jobs: int | None = None,
     memory_limit: int | str | None = None,
@@ -76,7 +77,7 @@ def rank_features(
     import pandas as pd
 
     y, strata, *weights = from_obs(X, y, strata, sample_weight, frequency)
-    y = with_weights(X, y, *weights)
+    X, y = with_layer(X, layer), with_weights(X, y, *weights)
     request = Request(per_class=per_class, max_bins=max_bins, missing=missing)
     ranking = rank_columns(
         X, y, strata, request, categorical_features, Hardware(device, n_jobs, memory_limit)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
-from gpuami.data.annotated import from_obs
+from gpuami.data.annotated import from_obs, with_layer
 from gpuami.devices import Hardware
 from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.targets import with_weights
@@ -24,6 +24,7 @@ def score_features(
     categorical_features: Any = "auto",
     max_bins: int | None = None,
     missing: str = "value",
+    layer: str | None = None,
     device: str = "auto",
     n_jobs: int | None = None,
     memory_limit: int | str | None = None,
@@ -45,6 +46,7 @@ def score_features(
         max_bins: An ordered column with more values is cut into this many bins of equal frequency.
             None is about the fourth root of the rows, at least 6, and keeps up to 32 whole numbers.
         missing: "value" counts missing as one more value; "omit" scores each column on the rows that have it.
+        layer: For AnnData, the layer to read in place of its `X`, or "raw".
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the device may take above the input, or a size such as "2GB".
@@ -53,7 +55,7 @@ def score_features(
         Shape (d,); with `groups`, shape (n_groups, d), in the groups' sorted order.
     """
     y, groups, *weights = from_obs(X, y, groups, sample_weight, frequency)
-    y = with_weights(X, y, *weights)
+    X, y = with_layer(X, layer), with_weights(X, y, *weights)
     hardware = Hardware(device, n_jobs, memory_limit)
     settings: dict[str, Any] = {
         "criterion": criterion,

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from gpuami import exports
 from gpuami.api import predict
 from gpuami.api.training import train
-from gpuami.data.annotated import from_obs
+from gpuami.data.annotated import from_obs, is_anndata, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.data.matching import unmatched_names
 from gpuami.data.schema import Schema
@@ -112,6 +112,7 @@ class Classifier(ClassifierMixin, TableEstimator):
         """Calls a function of `gpuami.api.predict`, with a warning if names cannot place the columns."""
         model, owner = self._model, type(self).__name__
         result = method(model, X, self._hardware(), owner)
+        X = with_layer(X, model.schema.notation.layer) if is_anndata(X) else X
         if reason := unmatched_names(X, model.schema, owner):
             warnings.warn(f"{reason}. Columns are matched by position.", stacklevel=3)
         return result

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuami.api.ranking import rank_columns
-from gpuami.data.annotated import from_obs, is_anndata, matrix_of
+from gpuami.data.annotated import from_obs, is_anndata, matrix_of, with_layer
 from gpuami.data.columns import is_instance
 from gpuami.data.frames import as_frame
 from gpuami.data.inputs import is_row_list, open_table
@@ -43,6 +43,7 @@ class AMISelector(SelectorMixin, TableEstimator):
         categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
         max_bins: An ordered column with more values is cut into this many bins of equal frequency.
             None is about the fourth root of the rows, at least 6, and keeps up to 32 whole numbers.
+        layer: For AnnData, the layer to read in place of its `X`, or "raw".
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the job may take above the input, or a size such as "2GB".
@@ -66,6 +67,7 @@ class AMISelector(SelectorMixin, TableEstimator):
         average_method: str = "arithmetic",
         categorical_features: Any = "auto",
         max_bins: int | None = None,
+        layer: str | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
@@ -83,7 +85,7 @@ class AMISelector(SelectorMixin, TableEstimator):
         """Scores, tests and chooses the columns. The arguments are those of `rank_features`."""
         y, strata, *weights = from_obs(X, y, strata, sample_weight, frequency)
         self._warn_of_column(y)
-        y = with_weights(X, y, *weights)
+        X, y = with_layer(X, self.layer), with_weights(X, y, *weights)
         choice = Choice(self.k, self.fdr, self.method)
         is_marginal = self.method == "marginal"
         request = Request(
@@ -112,7 +114,7 @@ class AMISelector(SelectorMixin, TableEstimator):
     def transform(self, X: Any) -> Any:
         """The kept columns. A frame gives an array unless `set_output` asks for a frame."""
         kept, frame = self.get_support(indices=True), as_frame(X)
-        if is_anndata(X):
+        if is_anndata(X := with_layer(X, self.layer)):
             require_same_columns(X, self._schema)
             if X.shape[1] != self.n_features_in_:
                 raise ValueError(f"X has {X.shape[1]} features, but {self.n_features_in_} were fitted.")

@@ -108,7 +108,11 @@ def _with_features(
     data: Dataset, file: Source, table: Table, features: list[int], declared: set[int], options: ReadOptions
 ) -> tuple[Dataset, NDArray[np.bool_]]:
     """Decides the kind of each column of text. Also returns which columns hold dates."""
-    typed, units, notation = {}, {}, Notation(file.decimal, layer=options.layer)
+    typed, units, notation = (
+        {},
+        {},
+        Notation(file.decimal, layer=None if options.layer == "X" else options.layer),
+    )
     dtypes = table.body.dtypes if isinstance(table.body, pd.DataFrame) else [table.body.dtype] * file.width
     kinds = np.array([dtype.kind for dtype in dtypes])[features]
     for i, j in enumerate(features):

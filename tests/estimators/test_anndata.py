@@ -4,9 +4,11 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import sparse
 
 import gpuami
+from gpuami.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -74,3 +76,25 @@ def test_mistakes():
         gpuami.score_features(cells, OBS.type[::-1], **NUMPY)
     with pytest.raises(ValueError, match="has no X"):
         gpuami.score_features(anndata.AnnData(obs=OBS), "type")
+
+
+@pytest.mark.parametrize("backed", [False, True])
+@pytest.mark.parametrize("store", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("layer", ["counts", "raw"])
+def test_layers(tmp_path, layer, store, backed):
+    with pd.option_context("future.infer_string", False):
+        counts = anndata.AnnData(store(FRAME.to_numpy()), OBS.copy(), pd.DataFrame(index=FRAME.columns))
+        data = counts[:, : 4 if layer == "counts" else 2].copy()
+        data.raw, data.layers["counts"], data.X = counts, data.X, store(np.zeros(data.shape, np.float32))
+        data.write_h5ad(path := tmp_path / "a.h5ad")
+        data = anndata.read_h5ad(path, backed="r") if backed else data
+    for function in gpuami.score_features, gpuami.rank_features, gpuami.interactions:
+        assert np.array_equal(function(data, "type", layer=layer, **NUMPY), function(counts, "type", **NUMPY))
+    kept = gpuami.AMISelector(k=2, layer=layer, **NUMPY).fit_transform(data, "type")
+    assert np.array_equal(sparse.csr_matrix(kept).toarray(), FRAME[["b", "d"]])
+    CliRunner().invoke(main, ["train", str(path), "--target=type", f"--layer={layer}", f"--output={path}.m"])
+    assert gpuami.load(f"{path}.m").score(data, "type") == 1
+    with pytest.raises(ValueError, match="no layer 'count'; it has 'counts', 'raw'"):
+        gpuami.rank_features(data, "type", layer="count")
+    with pytest.raises(ValueError, match="layer is for an AnnData object"):
+        gpuami.rank_features(FRAME, OBS.type, layer=layer)
