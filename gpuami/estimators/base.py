@@ -111,8 +111,8 @@ class Classifier(ClassifierMixin, TableEstimator):
     def _apply(self, method: Callable[..., T], X: Any) -> T:
         """Calls a function of `gpuami.api.predict`, with a warning if names cannot place the columns."""
         model, owner = self._model, type(self).__name__
-        result = method(model, X, self._hardware(), owner)
         X = with_layer(X, model.schema.notation.layer) if is_anndata(X) else X
+        result = method(model, X, self._hardware(), owner)
         if reason := unmatched_names(X, model.schema, owner):
             warnings.warn(f"{reason}. Columns are matched by position.", stacklevel=3)
         return result
