@@ -45,9 +45,9 @@ class Train(WeightedJob):
         # A cluster is given numbers alone, so there only the reader knows the words behind them.
         schema = data.describe(model.schema) if self.scheduler is None else data.learn()[0]
         if data.alleles is not None:
-            from gpuami.files.genotypes import strand_frequencies
+            from gpuami.files.genotypes import allele_frequencies
 
-            found = strand_frequencies(data.features, data.alleles, model.columns)
+            found = allele_frequencies(data.features, model.columns)
             schema = replace(schema, notation=replace(schema.notation, allele_frequencies=found))
         model = replace(model, schema=schema, target=data.target)
         model = replace(model, classes=classes.values, spellings=classes.spellings)

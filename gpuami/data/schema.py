@@ -35,8 +35,7 @@ class Notation:
             said to lie in; None if their century was assumed.
         largest_shares: For each column of percentages, its largest absolute value, as a fraction.
         missing_words: For each column of text, the words in it that meant no value, such as `NULL`.
-        allele_frequencies: For each tested A/T or C/G variant, that of its counted allele. Only this
-            can show that a later file has the other strand.
+        allele_frequencies: For each tested variant, that of its counted allele.
         layer: The layer of an AnnData file, if one was chosen.
     """
 

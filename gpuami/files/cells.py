@@ -27,7 +27,6 @@ _WITH_UNIT = re.compile(
     r"-?([A-Z]{1,2}\$|[A-Z]{3}(?= .*[.,]\d\d$)|) ?[+-]?\d(?:[\d.,]|\s\d{3})*\s?"
     r"(°?[^\W\d][^\W\d_]{0,7}(?:/\w{1,4})?|°|)"
 )
-_SET_ASIDE = "or name the column in --categorical or --ignore"
 
 Locate = Callable[[int], str]
 Mask = NDArray[np.bool_]
@@ -53,6 +52,8 @@ class ColumnReader:
         dates: What the dates read so far have settled.
         missing_words: Those of the last column that meant no value.
     """
+
+    instead = ", or name the column in --categorical or --ignore"  # how a refusal of its cells ends
 
     def __init__(self, title: str, options: ReadOptions, decimal: str | None) -> None:
         self._title, self._options, self._decimal = title, options, decimal
@@ -110,7 +111,7 @@ class ColumnReader:
         """Makes `column` the current chunk. Returns its tidied words, with "" for missing."""
         self._column, self._locate = column, locate
         texts = tidy_all(column.words)
-        self.missing_words = sorted(self._missing.intersection(texts) - {""})
+        self.missing_words = sorted(self._missing.intersection(texts))
         self._texts = ["" if text in self._missing else text for text in texts]
         return self._texts
 
@@ -176,7 +177,7 @@ class ColumnReader:
         if rare or few_words or all(looks_right(texts[i]) for i in np.flatnonzero(strays)):
             raise ValueError(
                 f"{self._point_at(strays.argmax())} is not a {kind.name.lower()} like the rest; correct it, "
-                f"or give {self._advice(texts[strays.argmax()], kind)}, {_SET_ASIDE}"
+                f"or give {self._advice(texts[strays.argmax()], kind)}{self.instead}"
             )
 
     def _refuse_mixed_units(self, numbers: NDArray[Any]) -> None:
@@ -188,7 +189,7 @@ class ColumnReader:
             if unit != first and (unit or (first == PERCENT and abs(numbers[i]) > 0)):
                 other = quote(self._texts[units.index(first)])
                 raise ValueError(
-                    f"{self._point_at(i)} has another unit than {other}; correct it, {_SET_ASIDE}"
+                    f"{self._point_at(i)} has another unit than {other}; correct it{self.instead}"
                 )
 
     def _refuse_measurements(self, glance: list[str]) -> None:
@@ -201,7 +202,7 @@ class ColumnReader:
         measured = any(re.search(sign, text) for text in glance)
         if len(units) == 1 and units != {("", "")} and measured:
             where = self._point_at(self._texts.index(glance[0]))
-            raise ValueError(f"{where} is a number with a unit; remove the units, {_SET_ASIDE}")
+            raise ValueError(f"{where} is a number with a unit; remove the units{self.instead}")
 
     def _categories(self, texts: list[str], similar: str | None, alike: float = ALIKE_BY_CHANCE) -> Column:
         """Unless `similar` says what to do, refuses more than the share `alike` of look-alike words."""

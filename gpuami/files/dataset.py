@@ -269,9 +269,12 @@ class RowReader:
         columns = {}
         for given in self._options.covariates:
             column, title = sides["covariates", given], self.titles["covariates", given]
+            is_categorical = given in self._options.categorical
             if isinstance(column, Column):
-                column = ColumnReader(title, self._options, self._file.decimal).infer(column, table.locate)
-            columns[given] = to_pandas(read_column(column, title).take(rows))
+                reader = ColumnReader(title, self._options, self._file.decimal)
+                column = reader.infer(column, table.locate, is_categorical)
+            values = to_pandas(read_column(column, title).take(rows))
+            columns[given] = pd.Categorical(values) if is_categorical else values
         return pd.DataFrame(columns) if columns else None
 
     def _labels(self, column: Any, table: Table, wanted: Any) -> tuple[Classes, NDArray[np.bool_]]:

@@ -17,8 +17,8 @@ from gpuami.files.table import Source, Table, quote
 
 UNKNOWN_WORDS = ("NONE", "NA", "na", "NaN", "nan", "NAN")  # PLINK 2 reads these as no value, also among words
 _UNKNOWN_ALLELES = ("0", ".")  # PLINK 1 and 2 write these for an allele that nobody in the file has
-_FREQUENCY_GAP = 0.4  # ancestries seldom differ by more
-_SAMPLED_PEOPLE = 4000  # enough for a frequency
+_FREQUENCY_GAP = 0.4  # the least change that counts as a flip
+_SAMPLED_PEOPLE = 2000  # enough for a frequency
 _CHUNKS_AT_ONCE = 32  # the file is stored by variant, so each chunk of people is a pass over it
 
 
@@ -98,12 +98,9 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int], allow_f
                 "put both files on the same strand and genome build"
             )
         swapped = np.array(swaps, bool)
-    if not allow_flips:
-        trained = np.array(
-            [schema.notation.allele_frequencies.get(tested[j], np.nan) for j in variants.tolist()]
-        )
-        known = ~np.isnan(trained)
-        _refuse_flips(file, variants[known], np.where(swapped, 1 - trained, trained)[known])
+    if (known := schema.notation.allele_frequencies) and not allow_flips:
+        frequencies = np.array([known.get(tested[j], np.nan) for j in variants.tolist()])
+        _refuse_flips(file, variants, np.where(swapped, 1 - frequencies, frequencies))
 
     def genotypes(people: slice) -> Any:
         counts = file.calls.counts(people, variants)
@@ -119,25 +116,27 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int], allow_f
     return replace(file, read=partial(file.calls.read, matrix=genotypes))
 
 
-def strand_frequencies(
-    counts: Any, alleles: NDArray[np.object_], tested: NDArray[np.intp]
-) -> dict[int, float]:
+def allele_frequencies(counts: Any, tested: NDArray[np.intp]) -> dict[int, float]:
     """`Notation.allele_frequencies`, from the training table."""
-    columns = [j for j in tested.tolist() if "".join(sorted(map(str.upper, alleles[j]))) in ("AT", "CG")]
-    frequencies, _ = _frequencies(np.asarray(counts[_sample(len(counts))][:, columns]))
-    return dict(zip(columns, frequencies.round(2).tolist(), strict=True))
+    frequencies, _ = _frequencies(np.asarray(counts[_sample(len(counts))][:, tested]))
+    return dict(zip(tested.tolist(), frequencies.round(2).tolist(), strict=True))
 
 
 def _refuse_flips(file: Genotypes, variants: NDArray[np.intp], trained: NDArray[np.float64]) -> None:
-    """Refuses a frequency that is far from training's, and near what the other strand would give."""
+    """Refuses an A/T or C/G variant whose frequency is far from training's, and near the other strand's.
+
+    The other variants show how far ancestry alone has moved a frequency. Three standard errors are
+    added to that, so that a few people can never be refused.
+    """
     found, n_alleles = _frequencies(file.calls.counts(_sample(len(file.calls.ids)), variants))
-    # Three standard errors at their largest, so that a few people can never be refused.
-    gap = np.abs(found - trained)
-    flipped = (gap > _FREQUENCY_GAP + 1.5 / np.sqrt(n_alleles)) & (np.abs(1 - found - trained) < gap / 3)
+    gap, margin = np.abs(found - trained), 1.5 / np.sqrt(n_alleles)
+    ambiguous = np.array(
+        ["".join(pair).upper() in ("AT", "TA", "CG", "GC") for pair in file.alleles[variants]]
+    )
+    usual = np.nanmax(gap, where=~ambiguous & (margin < 1), initial=_FREQUENCY_GAP)
+    flipped = np.flatnonzero(ambiguous & (gap > usual + margin) & (np.abs(1 - found - trained) < gap / 3))
     names = np.array(file.names, object)[variants]
-    if shown := [
-        f"{quote(names[i])} ({found[i]:.2f}, not {trained[i]:.2f})" for i in np.flatnonzero(flipped)
-    ]:
+    if shown := [f"{quote(names[i])} ({found[i]:.2f}, not {trained[i]:.2f})" for i in flipped]:
         raise ValueError(
             f"the allele frequency shows a flipped A/T or C/G variant: {listed(shown, 3, str)}; put it on "
             "the strand of training, as plink --flip does, or give --allow-drift if the people differ so much"

@@ -42,7 +42,7 @@ from gpuami.files.sources import open_source
 from gpuami.files.table import Source, Table, quote, quote_some
 
 _PERSON, _FAMILY = ("IID", "#IID"), ("FID", "#FID")  # as PLINK heads its columns
-_ADVICE_FOR_DATA = re.compile(r"; (?!.*--encoding)[^;]*--(header|delimiter|skip-rows|sheet|input-format).*")
+_ADVICE_FOR_DATA = re.compile(r"; [^;]*--(header|delimiter|skip-rows|sheet|input-format|index-base).*")
 TARGET: Side = "target", ""
 _IN_ORDER = "--labels-in-order if the rows of both files are in one order"
 
@@ -125,14 +125,12 @@ class LabelFile:
         if not self._is_chosen and self._target is not None:
             rivals = [] if self._path.lower().endswith(".fam") else others
             names = [column_name(self._file, j) for j in sorted([*rivals, self._target])]
-            if len(self._sides) > 1 and _has_own_labels(
-                self._data
-            ):  # this file may be here for the strata alone
+            if len(self._sides) > 1 and _has_own_labels(self._data):  # it may only bring strata
                 names.insert(0, self._data.label_name)
             if len(names) > 1:
                 raise ValueError(
                     f"with {self._path} the labels could be any of {quote_some(names, 8)}; "
-                    f"choose one, as in --target {quote(names[0])}"
+                    f"choose one, as in --target {names[0]!r}"
                 )
         for (role, given), j in self._roles.sides.items():
             if self._data.names and not look_up(given, self._data.names) and j in others:
@@ -210,7 +208,9 @@ class LabelFile:
                 self._load(header=False)
                 self._id = self._id_by_values(keys, families)
         if keys is None and self._options.id is not None:
-            raise ValueError(f"--id {quote(str(self._options.id))} is a column of {self._path} alone")
+            raise ValueError(
+                f"--id {quote(str(self._options.id))} is a column of {self._path} alone; leave it out"
+            )
         is_sure = self._options.labels_in_order or not (keys is None or self._id is None)
         self._refuse_other_targets(self._id if is_sure else self._ids_in_order(table))
         self._blank_unknown_phenotypes()
@@ -290,7 +290,7 @@ class LabelFile:
                     doubts.append(
                         f"{self._data.describe(position)} ({quote_some(keys.tolist(), 2)}) seems to hold "
                         f"ids, and they do not line up with those of {self._path} "
-                        f"({quote_some(ids.tolist(), 2)}); give --id {quote(name)} to match by them, "
+                        f"({quote_some(ids.tolist(), 2)}); give --id {name!r} to match by them, "
                         f"or {_IN_ORDER}"
                     )
         if doubts:
@@ -427,7 +427,7 @@ def _read(path: str, options: ReadOptions) -> tuple[Source, list[Any]]:
             table = file.read_whole(range(file.width))
             return file, [table.column(position) for position in range(file.width)]
     except ValueError as error:
-        advice = "; save it as plain CSV under a header, and name its column of labels in --target"
+        advice = f"; save it as plain {options.encoding} CSV with a header, and name its labels in --target"
         raise ValueError(_ADVICE_FOR_DATA.sub(advice, str(error))) from None
 
 

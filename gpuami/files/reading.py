@@ -55,7 +55,7 @@ def read_training(
         roles = roles_for_training(file, options, labelled)
         labelled = labelled or options.target is not None or options.labels is not None
         everything = options.categorical == ("all",) and "all" not in (file.names or ())
-        given = () if everything else options.categorical
+        given = () if everything else [name for name in options.categorical if name not in options.covariates]
         named = {find_name(name, file.names, file.width, "--categorical") for name in given}
         if options.discovery and isinstance(file, Genotypes) and not roles.aside:
             file = file.kept_packed()
@@ -189,7 +189,9 @@ def read_for_model(
             objects = (j for j, dtype in enumerate(dtypes) if dtype.kind == "O")
             for j in sorted(places.keys() & {*table.columns, *objects}):
                 column = table.column(j)
-                if schema.kinds[places[j]] != Kind.TEXT and not isinstance(column, Column):
+                if (schema.kinds[places[j]] != Kind.TEXT or options.missing) and not isinstance(
+                    column, Column
+                ):
                     is_text = pd.api.types.infer_dtype(np.asarray(column)) == "string"
                     column = Column.of(column) if is_text else column  # dates or numbers, stored as text
                 if isinstance(column, Column):

@@ -211,6 +211,6 @@ def _by_name(source: Source, wanted: list[str], target: int | None, needed: Iter
             loose.setdefault(name_key(name), []).append(exact[name])
     found = [[exact[name]] if name in exact else loose.pop(name_key(name), []) for name in wanted]
     if absent := [wanted[i] for i in needed if len(found[i]) != 1]:
-        hint = "" if any(found) else "; if the first row is data, give --no-header"
+        hint = "" if any(found) or source.rows_are_samples else "; if the first row is data, give --no-header"
         raise ValueError(f"the model needs column{'s' * (len(absent) > 1)} {quote_some(absent)}{hint}")
     return [positions[0] if len(positions) == 1 else -1 for positions in found]

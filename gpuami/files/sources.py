@@ -19,6 +19,7 @@ from gpuami.devices.memory import NotEnoughMemoryError
 from gpuami.files.foreign import SIGNATURE_BYTES, refuse_by_content, refuse_by_name
 from gpuami.files.formats import FORMATS
 from gpuami.files.libraries import reading
+from gpuami.files.numerals import is_number
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source, quote
 from gpuami.files.text import Lines, decompress, refuse_cut_bgzip
@@ -79,9 +80,15 @@ def _open(
         file, options, None if options.transpose and kind not in ("vcf", "bed", "h5ad") else schema
     )
     if options.missing and kind not in ("csv", "gct", "geo", "xlsx", "bed", "vcf"):
-        if not options.labels:
+        if not (options.labels or (schema and not any(map(is_number, options.missing)))):
             raise ValueError(f"--missing applies to text, workbooks and --labels, not to the {kind} format")
-        source = replace(source, notes=[*source.notes, "applied --missing to the file of labels alone"])
+        source = replace(
+            source,
+            notes=[
+                *source.notes,
+                f"--missing does not apply to this file's {'numbers' if schema else 'columns'}",
+            ],
+        )
     return transposed(source) if options.transpose and not source.rows_are_samples else source
 
 

@@ -136,7 +136,10 @@ class Source:
 
     def refuse_unreadable(self, needed: Iterable[int]) -> None:
         if found := sorted(self.unreadable.keys() & needed):
-            names = ",".join((self.names and self.names[j]) or str(j + 1) for j in found)
+            names = ",".join(
+                name if (name := self.names and self.names[j]) and "," not in name else str(j + 1)
+                for j in found
+            )
             raise ValueError(
                 f"{self.describe(found[0])} holds {self.unreadable[found[0]]}, not one value a row; "
                 f"give --ignore {names!r}"

@@ -43,7 +43,8 @@ def read_weights(
             return None
         title = f"the column of --{role}"
         if isinstance(column, Column):
-            column = ColumnReader(title, options, decimal).infer(column, table.locate)
+            (reader := ColumnReader(title, options, decimal)).instead = ""
+            column = reader.infer(column, table.locate)
         else:
             column = read_column(column, title)
         if column.kind in (Kind.TEXT, Kind.DATE):

@@ -21,11 +21,11 @@ def predicted(run, line):
     return pd.read_csv(io.StringIO(run(f"predict {line}").stdout)).prediction.tolist()
 
 
-@pytest.mark.parametrize("null", ["NULL", "null", "\\N", "(null)", "nan", "<NA>", "#N/A", "?"])
+@pytest.mark.parametrize("null", ["NULL", "null", "\\N", "(null)", "nan", "<NA>", "#N/A", "?", ""])
 def test_a_null_among_words_is_missing_wherever_the_model_runs(run, null):
     JOBS.to_csv("a.csv", index=False, na_rep=null)
     notes = run("train a.csv -o m").stderr
-    assert ("--not-missing" in notes) == (null != "?")
+    assert ("--not-missing" in notes) == (len(null) > 1)
     model, expected = gpuami.load("m"), JOBS.y.tolist()
     assert predicted(run, "m a.csv") == expected
     JOBS.to_csv("b.csv", index=False, na_rep="[NULL]")

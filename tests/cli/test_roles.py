@@ -118,6 +118,10 @@ def test_covariates_come_from_either_file(people):
     assert data.names == ["rs0", "rs1", "rs2"] and list(data.covariates) == ["age", "site", "rs3"]
     assert np.array_equal(data.covariates.age, [np.nan, *range(21, 20 + N)], equal_nan=True)
     assert data.covariates.site.tolist() == people.site.tolist()
+    data = read_training(
+        "s.bed", ReadOptions(labels="p.txt", covariates="age", categorical="age", target=".fam")
+    )
+    assert data.covariates.age.dtype == "category"
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -136,3 +140,9 @@ def test_an_option_may_be_repeated_with_one_value(run):
         run("train loans.csv --max-depth 1 --max-depth 1").stdout
         == run("train loans.csv --max-depth 1").stdout
     )
+
+
+def test_a_batch_loses_no_default(refusal):
+    job = '[[job]]\ncommand = "train"\ndata = "loans.csv"'
+    Path("jobs.toml").write_text(f"[defaults]\nheader = true\nno_header = true\n{job}")
+    assert "no_header is given twice" in refusal("batch jobs.toml", 2)

@@ -35,3 +35,13 @@ def test_other_frequencies_pass(run, alleles, calls):
     run("train a.bed -o m")
     save("b.bed", calls.astype(np.int8), alleles)
     assert len(run("predict m b.bed").stdout.splitlines()) == 1 + len(calls)
+
+
+def test_another_ancestry_is_no_flip(run, refusal):
+    calls = np.column_stack([CALLS, CALLS[::-1]])
+    facts = {"allele_1": ["A", "A"], "allele_2": ["T", "G"], "pheno": 1 + calls.any(axis=1)}
+    for name, counts in ("a", calls), ("both", 2 - calls), ("one", np.abs(calls - [2, 0])):
+        bed_reader.to_bed(f"{name}.bed", counts.astype(np.int8), facts)
+    run("train a.bed -o m")
+    run("predict m both.bed")
+    assert "flipped" in refusal("predict m one.bed")

@@ -138,6 +138,8 @@ def test_a_fam_file_as_plink_reads_it(files, bed):
     assert data.sex.tolist() == [0, 1, 2, 1, 0]
     files.write("\n".join([*lines[:5], "0 u 0 0 1"]), "study.fam")
     assert "row 6 of study.fam has fewer than six fields" in files.refusal(path)
+    files.write("\n".join(["0 u 0 1", *lines[:5]]), "study.fam")
+    assert "row 1 of study.fam" in files.refusal(path)
 
 
 @pytest.mark.parametrize("name", [None, "y.txt", "y.parquet"])

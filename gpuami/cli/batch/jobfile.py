@@ -88,7 +88,8 @@ def make_job(kind: str, options: dict[str, Any]) -> Job:
     """The job that the command would run, checked as the command checks it."""
     known, values = _parameters(kind), dict[str, Any]()
     for key, value in options.items():
-        parameter = known[key]
+        if (parameter := known[key]).name in values:
+            raise ValueError(f"{key} is given twice, under two names")
         has_auto = isinstance(parameter.type, SwitchOrAuto)
         if has_auto and value == "auto":
             values[str(parameter.name)] = value

@@ -56,6 +56,6 @@ def _read_fields(path: Path, types: dict[int, Any]) -> pd.DataFrame:
     settings: dict[str, Any] = {"header": None, "na_filter": False, "quoting": csv.QUOTE_NONE}
     with reading("PLINK", path.name):
         fields = pd.read_csv(path, sep=r"\s+", usecols=list(types), dtype=types, **settings)
-    if (short := fields[5].to_numpy() == "").any():
+    if (short := np.asarray(fields.get(5, "")) == "").any():
         raise ValueError(f"row {short.argmax() + 1:,} of {path.name} has fewer than six fields")
     return fields
