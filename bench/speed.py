@@ -7,7 +7,6 @@ FOLDER holds real tables, as for `bench.accuracy`. Without it, the sections that
 
 import argparse
 import inspect
-import os
 import subprocess
 import sys
 import tempfile
@@ -215,10 +214,9 @@ def many_categories() -> None:
     row("Its saved file", f"{size:.1f} MB", "", "", "under 50 MB" + " (missed)" * (size >= 50))
 
 
-def process(folder: str, *arguments: str) -> Timed:
-    """A whole Python process, with nothing compiled."""
-    settings = {**os.environ, "NUMBA_CACHE_DIR": folder}
-    run = partial(subprocess.run, [sys.executable, *arguments], env=settings, check=True, capture_output=True)
+def process(*arguments: str) -> Timed:
+    """A whole Python process."""
+    run = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
     return best_of(run, least=3)
 
 
@@ -235,8 +233,8 @@ def commands() -> None:
         path, read = write("small", (2000, 20)), "import sys, pandas; frame = pandas.read_csv(sys.argv[1])"
         tree = "import sklearn.tree as t; y = frame.pop('label'); t.DecisionTreeClassifier().fit(frame, y)"
         ours, theirs = (
-            process(folder, "-m", "gpuami", "train", path),
-            process(folder, "-c", f"{read}; {tree}", path),
+            process("-m", "gpuami", "train", path),
+            process("-c", f"{read}; {tree}", path),
         )
         row(
             "`gpuami train`, 2,000 x 20",
@@ -245,7 +243,7 @@ def commands() -> None:
             *speed_up(ours, theirs, 1),
         )
         path = write("wide", (2000, 20_000))
-        ours, theirs = process(folder, "-m", "gpuami", "rank", path), process(folder, "-c", read, path)
+        ours, theirs = process("-m", "gpuami", "rank", path), process("-c", read, path)
         row(
             "`gpuami rank`, 2,000 x 20,000",
             ours,
@@ -254,7 +252,7 @@ def commands() -> None:
         )
         header, body = Path(path).read_text().split("\n", 1)
         Path(path).write_text(f"{header}\n{body * 10}")
-        longer = process(folder, "-m", "gpuami", "rank", path)
+        longer = process("-m", "gpuami", "rank", path)
         row(
             "The same with ten times the rows",
             longer,

@@ -51,7 +51,7 @@ def train(
         schema, matrix = learn_table(X, categorical_features, budget)
     warn_if_misaligned(X, y=y, sample_weight=sample_weight, frequency=frequency)
     is_plain = algorithm != "forest" and sample_weight is None and frequency is None and class_weight is None
-    on_gpu = encode_on_gpu(y, matrix, hardware) if is_plain else None
+    on_gpu = encode_on_gpu(y, matrix, hardware) if is_plain and params.suits_gpu else None
     classes, labels = on_gpu or encode_target(y, matrix.shape[0])
     if algorithm == "forest" and isinstance(class_weight, str) and class_weight == "balanced_subsample":
         params = replace(params, balances_each_tree=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from operator import attrgetter
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -23,6 +24,7 @@ from gpuami.cli.options import AS_JSON, choice_option, count_option, plot_option
 from gpuami.cli.outputs import write_text
 from gpuami.cli.tables import Table
 from gpuami.cli.terminal import note, progress
+from gpuami.devices.cpu import store
 from gpuami.exports.charts import save_figure
 from gpuami.files.options import ReadOptions
 
@@ -85,10 +87,10 @@ class Bench(Experiment):
 
     def main(self) -> None:
         self.plan_outputs([RECORD], PICTURE, [self.data])
-        if self.cold:  # Numba reads its variable when it is imported, which has not happened yet
+        if self.cold:
             temporary = TemporaryDirectory(prefix="gpuami-", ignore_cleanup_errors=True)
             folder = click.get_current_context().with_resource(temporary)
-            os.environ.update(NUMBA_CACHE_DIR=folder, CUPY_CACHE_DIR=folder)
+            store.STORES, os.environ["CUPY_CACHE_DIR"] = [Path(folder)], folder
         working, absent = self._survey()
         problem, relabel = self.workload.make() if self.data is None else (self.read(self.data), None)
         race = Race([replace(self.hardware, device=name) for name in working], self.depth, self.repeats)

@@ -29,6 +29,7 @@ COMMANDS = {
     "batch": "Run a TOML file of jobs in one process.",
     "compare": "Run the AID3 paper's experiment.",
     "bench": "Time this machine's devices side by side.",
+    "compile": "Compile the cpu device's kernels for this machine.",
     "info": "Devices, versions, and why a GPU is not usable.",
 }
 

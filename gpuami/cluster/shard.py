@@ -82,7 +82,7 @@ class Shard:
     @cached_property
     def prepared(self) -> tuple[BinnedMatrix, Level]:
         training = self.training
-        device = replace(training, hardware=own_share(training.hardware)).open(self.matrix, self.categorical)
+        device = replace(training, hardware=own_share(training.hardware)).open(self.matrix)
         with device.active():
             return training.prepare(device, self.matrix, self.categorical)
 

@@ -1,32 +1,17 @@
 """The three devices, and the choice among them. Only `cpu` imports Numba, and only `cuda` CuPy."""
 
-import logging
 import re
-import sys
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from importlib.util import find_spec
-from typing import ClassVar
 
 import numpy as np
 
-from gpuami.devices import cpu, cuda
+from gpuami.devices import auto, cuda
 from gpuami.devices.base import Device, Matrix
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 
-logger = logging.getLogger(__name__)
-
-# What "auto" weighs. Running on a GPU and loading for it are cautious guesses; the others are measured.
-NUMPY_SECONDS_PER_CELL = 3e-8
-BYTES_SHARE = 0.1  # of that, for a wide table of bytes, which mostly holds few values
-CPU_SPEEDUP = 12  # of each thread, over NumPy
-LOADING_SECONDS = 0.45  # importing Numba and reading its cache
-COMPILING_SECONDS = 12.0
-CUDA_RUNNING_SECONDS = 0.1  # the launches and copies of a job
-CUDA_LOADING_SECONDS = 3.0  # importing CuPy, starting the driver and reading the cache
-CUDA_COMPILING_SECONDS = 4.2  # NVRTC, for a default tree on a mixed table
+BYTES_SHARE = 0.1  # of a cell's time, in a wide table of bytes, which mostly holds few values
 
 
 class DeviceError(RuntimeError, ValueError):
@@ -36,15 +21,29 @@ class DeviceError(RuntimeError, ValueError):
 def open_cpu(threads: int, memory_limit: int | None) -> Device:
     try:
         from gpuami.devices.cpu.device import CpuDevice
-    except ImportError as error:
-        raise DeviceError(f"device 'cpu' needs Numba: pip install numba ({error})") from error
+    except Exception as error:  # a Numba that does not suit can raise anything on import
+        raise DeviceError(
+            f"device 'cpu' needs Numba 0.61 to 0.68: pip install numba'>=0.61,<0.69' ({error!r})"
+        ) from error
     return CpuDevice(threads, memory_limit)
 
 
-def open_numpy(threads: int, memory_limit: int | None) -> Device:
+def open_numpy(threads: int, memory_limit: int | None, meter: auto.Meter | None = None) -> Device:
     from gpuami.devices.numpy.device import NumpyDevice
 
-    return NumpyDevice(threads, memory_limit)
+    return NumpyDevice(threads, memory_limit, meter)
+
+
+def open_host(threads: int, memory_limit: int | None, numpy_seconds: float) -> Device:
+    """`cpu` if it pays for a job that would take NumPy so long."""
+    if auto.account.pays_for_cpu(numpy_seconds):
+        if attempt := auto.attempt.get():
+            attempt.has_cpu = True
+        try:
+            return open_cpu(threads, memory_limit)
+        except DeviceError as error:
+            auto.account.give_up(error)
+    return open_numpy(threads, memory_limit, auto.Meter())
 
 
 def open_cuda(threads: int, memory_limit: int | None, index: int | None) -> Device:
@@ -80,13 +79,11 @@ class Hardware:
     n_jobs: int | None = None
     memory_limit: int | str | None = None
 
-    # Once the time spent without a compiler would have paid for it, "auto" compiles.
-    numpy_seconds: ClassVar[float] = 0.0
-
-    def open(self, cells: float, matrix: Matrix = None, may_copy: bool = True) -> Device:
+    def open(self, cells: float, matrix: Matrix = None, may_copy: bool = False) -> Device:
         """The device for a job that visits about so many cells of `matrix`.
 
-        Without `may_copy` the job is too light to repay a copy, so "auto" runs it where the data is.
+        "auto" runs it where the matrix is, or with `may_copy` on a GPU if it is long enough. A job at which
+        a GPU is slower than the host gives no matrix.
         """
         if not isinstance(self.device, str) or not re.fullmatch(r"auto|numpy|cpu|cuda(:\d+)?", self.device):
             raise ValueError(
@@ -104,40 +101,10 @@ class Hardware:
             return (open_cpu if name == "cpu" else open_numpy)(*settings)
         if isinstance(matrix, np.ndarray) and matrix.itemsize == 1 and matrix.shape[1] >= 64:
             cells *= BYTES_SHARE
-        seconds = cells * NUMPY_SECONDS_PER_CELL
-        if home is not None or (may_copy and repays_gpu(seconds, settings[0]) and find_spec("cupy")):
+        seconds = cells * auto.NUMPY_SECONDS_PER_CELL
+        if home is not None or (may_copy and auto.repays_gpu(seconds, settings[0]) and find_spec("cupy")):
             try:
                 return open_cuda(*settings, home)
             except DeviceError as error:
-                note_fallback(str(error))
-        owed = Hardware.numpy_seconds + seconds
-        if is_loaded("cpu") or owed > COMPILING_SECONDS or (owed > LOADING_SECONDS and cpu.is_cached()):
-            with suppress(DeviceError):
-                return open_cpu(*settings)
-        Hardware.numpy_seconds = owed
-        return open_numpy(*settings)
-
-
-@cache
-def note_fallback(reason: str) -> None:
-    logger.warning("Running on the CPU, since %s", reason)
-
-
-def is_loaded(name: str) -> bool:
-    return f"gpuami.devices.{name}.device" in sys.modules
-
-
-def cpu_start_seconds() -> float:
-    if is_loaded("cpu"):
-        return 0.0
-    return LOADING_SECONDS if cpu.is_cached() else COMPILING_SECONDS
-
-
-def repays_gpu(numpy_seconds: float, threads: int) -> bool:
-    """Whether the host would still be at a job that takes NumPy so long when the GPU had done it."""
-    if numpy_seconds < (CUDA_RUNNING_SECONDS if is_loaded("cuda") else CUDA_LOADING_SECONDS):
-        return False
-    on_host = min(numpy_seconds, cpu_start_seconds() + numpy_seconds / (CPU_SPEEDUP * threads))
-    if is_loaded("cuda"):
-        return on_host > CUDA_RUNNING_SECONDS
-    return on_host > CUDA_LOADING_SECONDS + (0 if cuda.is_cached() else CUDA_COMPILING_SECONDS)
+                auto.note_fallback("on the CPU", str(error))
+        return open_host(*settings, seconds)

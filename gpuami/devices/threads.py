@@ -2,16 +2,22 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import cache, partial
 from numbers import Integral
 from typing import TypeVar
 
+import numpy as np
 import proclimits
+
+from gpuami.devices.memory import pieces
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+LONGEST_SHARE = 512  # times the shortest; under a tenth of a second
 
 
 @cache
@@ -41,15 +47,53 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="gpuami")
 
 
-def run_tasks(function: Callable[[T], R], tasks: Sequence[T], threads: int) -> list[R]:
-    if threads == 1 or len(tasks) <= 1:
-        return [function(task) for task in tasks]
-    pool = _pool(threads, os.getpid())
+class Task(threading.local):
+    """`is_cancelled` has one element, which a long kernel watches. It is set if nobody waits any more."""
+
+    is_cancelled = NEVER = np.zeros(1, bool)
+
+
+current = Task()
+
+
+def run_tasks(
+    function: Callable[[T], R], tasks: Sequence[T], threads: int, are_long: bool = False
+) -> list[R]:
+    """Ctrl-C, or an error in one task, cancels the others. A task's own tasks run on its thread.
+
+    Python cannot interrupt a kernel, so tasks that `are_long` never run on the caller's thread.
+    """
+    if current.is_cancelled is not Task.NEVER or (not are_long and (threads == 1 or len(tasks) <= 1)):
+        return [_unless_cancelled(function, task) for task in tasks]
+    pool, is_cancelled = _pool(threads, os.getpid()), np.zeros(1, bool)
+
+    def run(task: T) -> R:
+        current.is_cancelled = is_cancelled
+        return _unless_cancelled(function, task)
 
     def start(task: T) -> Callable[[], R]:
         try:
-            return pool.submit(function, task).result
+            return pool.submit(run, task).result
         except RuntimeError:  # Python closes every pool when the main thread ends, though others go on
             return partial(function, task)
 
-    return [result() for result in [start(task) for task in tasks]]
+    try:
+        return [result() for result in [start(task) for task in tasks]]
+    finally:
+        is_cancelled[0] = True
+
+
+def _unless_cancelled(function: Callable[[T], R], task: T) -> R:
+    if current.is_cancelled[0]:
+        raise CancelledError
+    return function(task)
+
+
+def shares(threads: int, length: int, fewest: float) -> list[slice]:
+    """`range(length)` in tasks, where `fewest` items take as long as waking a thread.
+
+    Each thread gets one task if there is work enough, and several where one would delay an interrupt.
+    """
+    worth = int(length / max(fewest, 1e-9))
+    count = min(min(worth, threads) * -(-worth // (LONGEST_SHARE * threads)), length)
+    return pieces(length, -(-length // count)) if count > 1 else [slice(0, length)]

@@ -116,7 +116,9 @@ class Search:
         n_values = 3 if matrix is None or matrix.dtype.itemsize == 1 else self.rule.bins
         words = (n_values - 1) ** 2 * int(self.segments.first_word[-1])
         cells = n_pairs * (n_values**2 * len(self.segments.sizes) + words / WORDS_PER_CELL)
-        return self.hardware.open(cells, matrix if hasattr(matrix, "__cuda_array_interface__") else None)
+        return self.hardware.open(
+            cells, matrix if hasattr(matrix, "__cuda_array_interface__") else None, may_copy=True
+        )
 
     def objective(self, device: Device) -> Objective:
         return make_objective(device, "gain", "arithmetic", int(self.segments.sizes.sum()), 1)

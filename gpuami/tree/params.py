@@ -103,6 +103,11 @@ class TreeParams:
         return self.looks_ahead and (self.is_small or self.lookahead != "auto")
 
     @property
+    def suits_gpu(self) -> bool:
+        """Whether the host has little to do for a tree. It has much for multiway splits and looking ahead."""
+        return self.categorical_split != MULTIWAY and not self.tries_singles
+
+    @property
     def min_gain(self) -> float:
         """The adjusted gain, in nats, that the best of the columns reaches by chance if all are useless."""
         return math.log(self.n_columns) if self.needs_min_gain else -math.inf

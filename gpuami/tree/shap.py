@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.matching import Rows
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
 from gpuami.rules.common import LEAF, STOP, Branches
@@ -33,6 +34,7 @@ def expected_value(model: Model) -> NDArray[np.float64]:
     return total / len(model.trees)
 
 
+@restartable
 def contributions(hardware: Hardware, model: Model, table: Rows, routed: Routed, room: int) -> NDArray[Any]:
     """The SHAP values of `model.columns`, shape (rows, columns, n_classes)."""
     n_rows, n_nodes = table.matrix.shape[0], sum(tree.n_nodes for tree in model.trees)

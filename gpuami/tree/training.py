@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.binning import carry_over
 from gpuami.data.sparse import drop_empty_columns
+from gpuami.devices.auto import restartable
 from gpuami.devices.base import Matrix
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
@@ -40,6 +41,7 @@ def grow_here(
     return replace(model, gap_shares=gap_shares(TestedColumns.of(model), matrix, used))
 
 
+@restartable
 def _grow(
     model: Model,
     matrix: Matrix,
@@ -48,7 +50,7 @@ def _grow(
     budget: Budget,
     progress: Progress | None,
 ) -> Model:
-    device = training.open(matrix, categorical)
+    device = training.open(matrix)
     carry_over(budget, device)
     with device.active():
         binned, root = training.prepare(device, matrix, categorical)

@@ -10,7 +10,7 @@ from gpuami.data.bin_edges import BinRule
 from gpuami.data.binning import BinnedMatrix, bin_blocks, bin_matrix
 from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
-from gpuami.devices.base import Device, Matrix
+from gpuami.devices.base import Device, Matrix, is_sparse
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.splits import first_of_each
@@ -19,8 +19,7 @@ from gpuami.rules.weights import ROW_BITS, weight_of
 from gpuami.scoring.evaluator import cells_of, filled_cells, first_level, make_objective
 from gpuami.tree.params import TreeParams, columns_per_node
 
-# How many times as long NumPy takes on a table with both kinds of column, and with looking ahead.
-MIXED_COST, LOOKAHEAD_COST = 4, 8
+ROW_CELLS = 16  # NumPy's work on a row at each level, beside counting its cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +40,17 @@ class TrainingSet:
     hardware: Hardware
     seed: int | None
 
-    def open(self, matrix: Matrix, categorical: NDArray[np.bool_]) -> Device:
-        params, d = self.params, matrix.shape[1]
-        passes = min(math.log2(len(self.rows)), params.limits.max_depth) + 1
+    def open(self, matrix: Matrix) -> Device:
+        params, (n, d) = self.params, matrix.shape
+        passes, cells = min(math.log2(len(self.rows)), params.limits.max_depth) + 1, cells_of(matrix)
         if self.seed is not None:
-            passes *= params.n_estimators * columns_per_node(params.max_features, d) / d
-        if 0 < np.count_nonzero(categorical) < d:
-            passes *= MIXED_COST
-        if params.tries_singles:
-            passes *= LOOKAHEAD_COST
-        return self.hardware.open(cells_of(matrix) * passes, matrix)
+            passes, cells = (
+                passes * params.n_estimators,
+                cells * columns_per_node(params.max_features, d) // d,
+            )
+        if params.suits_gpu and self.seed is None and not is_sparse(matrix):
+            return self.hardware.open(passes * (cells + ROW_CELLS * n), matrix, may_copy=True)
+        return self.hardware.open(passes * (cells + ROW_CELLS * n))
 
     def root(self, device: Device, n_columns: int) -> Level:
         params, weighting, is_auto = self.params, self.weighting, self.params.average_method == "auto"

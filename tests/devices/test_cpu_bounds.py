@@ -1,14 +1,18 @@
-"""The cpu kernels use bare pointers, so this runs them once more with their indices checked."""
+"""The cpu kernels use bare pointers, so these run them in new processes with their indices checked."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = """
+import numpy as np
 import pytest
 import scipy.sparse
-from gpuami import AMIForestClassifier, AMITreeClassifier, interactions, pairwise_ami
+from sklearn.base import clone
+from gpuami import AMIForestClassifier, AMITreeClassifier, interactions, pairwise_ami, score_features
 from gpuami.api.predict import predict_proba
 from gpuami.devices import Hardware
 from tests.devices import test_cpu_growth as growth
@@ -43,19 +47,35 @@ for n_values in 8703, 17_000:
 for n_classes in 2, 11:
     predict_proba(*category_forest(n_classes), Hardware("cpu"))
 
+X, y = real_table(0, 20_000, 200)
+score_features(X[:, :3], y, max_bins=256, device="cpu")
+score_features(np.arange(len(y))[:, None] % 256, y, categorical_features="all", device="cpu")
+forest = AMIForestClassifier(2, 0, max_depth=4, class_weight={0: 3}, device="cpu")
+for table, limit in (X, "12MB"), (scipy.sparse.csr_array(X * (X > 0)), "36MB"):
+    assert_same_model(clone(forest).fit(table, y), clone(forest).set_params(memory_limit=limit).fit(table, y))
+
 X, y = real_table(0, 150, 35)
 interactions(X, y, strata=y[::-1], device="cpu")
 pairwise_ami(X, device="cpu")
 """
 
 
-def test_no_kernel_reads_or_writes_out_of_bounds(tmp_path):
-    settings = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+def run_checked(*arguments):
+    settings = {**os.environ, "NUMBA_BOUNDSCHECK": "1"}
     done = subprocess.run(
-        [sys.executable, "-c", SCRIPT],
+        [sys.executable, *arguments],
         env=settings,
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stderr[-2000:]
+    assert done.returncode == 0, done.stdout[-200:] + done.stderr[-2000:]
+
+
+def test_no_kernel_reads_or_writes_out_of_bounds():
+    run_checked("-c", SCRIPT)
+
+
+@pytest.mark.parametrize("first", [0, 36])
+def test_cpu_equals_numpy_at_the_edges(first):
+    run_checked("-m", "tests.devices.differential", str(first), str(first + 36))

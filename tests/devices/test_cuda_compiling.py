@@ -50,7 +50,7 @@ def open_gpu():
 
 def fall_back():
     open_gpu()
-    assert Hardware("auto").open(1e15).name != "cuda"  # a job that would repay any GPU
+    assert Hardware("auto").open(1e15, may_copy=True).name != "cuda"  # a job that would repay any GPU
 """
 SHOW_PROGRESS = "logging.basicConfig(level=logging.INFO, format='%(levelname)s %(name)s %(message)s')\n"
 MOST_PROGRAMS = 31, 40, 43, 44  # after each of the first four jobs

@@ -1,14 +1,21 @@
 import os
 import subprocess
 import sys
+import threading
+import time
+from concurrent.futures import CancelledError
 from types import SimpleNamespace
 
+import numpy as np
 import proclimits
 import pytest
 
+from gpuami import AMIForestClassifier
 from gpuami.devices import threads
+from gpuami.devices.cpu import growth
 from gpuami.devices.host import available_memory
 from gpuami.devices.threads import thread_count
+from tests.tables import real_table
 
 
 def python(code):
@@ -46,6 +53,42 @@ def test_omp_num_threads_caps_only_the_default(quota, monkeypatch, value, expect
     quota(8)
     monkeypatch.setenv("OMP_NUM_THREADS", value)
     assert (thread_count(None), thread_count(-1), thread_count(6)) == (expected, 8, 6)
+
+
+def test_a_failure_cancels_the_tasks_that_wait_and_tells_those_that_run():
+    started, told = [], threading.Event()
+
+    def task(number):
+        started.append(number)
+        if number == 0:
+            while len(started) < 2:
+                time.sleep(0.001)
+            raise KeyboardInterrupt
+        while not threads.current.is_cancelled[0]:
+            time.sleep(0.001)
+        told.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.run_tasks(task, range(100), 2)
+    assert told.wait(60) and threads.run_tasks(abs, [-1, -2], 2) == [1, 2] and len(started) <= 3
+
+
+def test_a_cancelled_task_stops_growing_its_tree(monkeypatch):
+    X, y = real_table(0, 500, 4)
+    forest = AMIForestClassifier(1, device="cpu", n_jobs=1).fit(X, y)
+    monkeypatch.setattr(growth, "current", SimpleNamespace(is_cancelled=np.ones(1, bool)))
+    monkeypatch.setattr(growth, "written", None)  # is called for a finished tree
+    with pytest.raises(CancelledError):
+        forest.fit(X, y)
+
+
+@pytest.mark.parametrize("n_threads", [1, 2, 16])
+@pytest.mark.parametrize("length", [0, 1, 150, 999, 10**7])
+def test_shares_cover_the_work_and_none_is_long(n_threads, length):
+    parts = threads.shares(n_threads, length, 100)
+    assert [part.start for part in parts] + [length] == [0] + [part.stop for part in parts]
+    assert len(parts) >= min(n_threads, length // 100)
+    assert max(part.stop - part.start for part in parts) <= 100 * threads.LONGEST_SHARE
 
 
 def test_memory_follows_the_container(monkeypatch):

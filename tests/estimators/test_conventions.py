@@ -102,7 +102,7 @@ def test_without_numba_and_cupy_numpy_serves_and_the_others_say_what_to_install(
 import sys
 sys.modules.update(numba=None, cupy=None)
 import gpuami, gpuami.devices
-gpuami.devices.COMPILING_SECONDS = 0
+gpuami.devices.auto.COMPILING_SECONDS = gpuami.devices.auto.LOADING_SECONDS = 0
 for device in "auto", "numpy", "cpu", "cuda":
     try:
         print(gpuami.AID3Classifier(device=device).fit([[0], [1]], [0, 1]).predict([[1]]))

@@ -9,26 +9,20 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device, Matrix
 from gpuami.devices.cpu import coding
-from gpuami.devices.cpu.scheduler import read_only
-from gpuami.devices.memory import pieces
+from gpuami.devices.cpu.matrix import raw_matrix, read_only
 from gpuami.devices.numpy import binning as with_numpy
+from gpuami.devices.threads import shares
 from gpuami.rules.common import Array, BinEdges
 
 SMALLEST_SHARE = 1 << 17  # cells; fewer are coded sooner than a thread wakes
 SMALLEST_ALIKE_SHARE = 1 << 19
 
 
-def shares(device: Device, length: int, fewest: int) -> list[slice]:
-    """`range(length)` with a slice for each thread, or in fewer slices if each would have under `fewest`."""
-    count = min(device.threads, length // max(fewest, 1))
-    return pieces(length, -(-length // count)) if count > 1 else [slice(0, length)]
-
-
 def sample(device: Device, matrix: Matrix, rows: NDArray[np.int32], columns: NDArray[np.int32]) -> Array:
     if not isinstance(matrix, np.ndarray):
         return with_numpy.sample(device, matrix, rows, columns)
     out = np.empty((len(columns), len(rows)), np.promote_types(matrix.dtype, np.float32))
-    coding.sample(read_only(matrix), rows, columns, out)
+    coding.sample(raw_matrix(matrix), rows, columns, out)
     return out
 
 
@@ -44,7 +38,7 @@ def bin_alike(device: Device, matrix: Matrix, edges: NDArray[np.float64]) -> tup
     values, codes = read_only(matrix).ravel(), np.empty(matrix.size, np.uint8)
     found = device.map(
         lambda part: coding.bin_alike(values[part], edges, codes[part]),
-        shares(device, len(values), SMALLEST_ALIKE_SHARE),
+        shares(device.threads, len(values), SMALLEST_ALIKE_SHARE),
     )
     exact, absent = zip(*found, strict=True)
     return (codes.reshape(matrix.shape), any(absent)) if all(exact) else None
@@ -53,7 +47,7 @@ def bin_alike(device: Device, matrix: Matrix, edges: NDArray[np.float64]) -> tup
 def bin_matrix(
     device: Device, matrix: Matrix, columns: NDArray[np.int32], bins: BinEdges, dtype: Any
 ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
-    matrix, n_rows, n_columns = read_only(matrix), len(matrix), len(columns)
+    raw, n_rows, n_columns = raw_matrix(matrix), len(matrix), len(columns)
     codes = np.empty((n_rows, n_columns), dtype)
 
     def bin_part(part: slice) -> NDArray[np.bool_]:
@@ -63,11 +57,12 @@ def bin_matrix(
             if n_rows >= n_columns
             else (0, n_rows, part.start, part.stop)
         )
-        coding.bin_matrix(matrix, columns, bins, codes, flags, coding.make_tile(), span)
+        coding.bin_matrix(raw, columns, bins, codes, flags, coding.make_tile(), span)
         return flags
 
     flags = reduce(
-        or_, device.map(bin_part, shares(device, max(codes.shape), SMALLEST_SHARE // min(codes.shape)))
+        or_,
+        device.map(bin_part, shares(device.threads, max(codes.shape), SMALLEST_SHARE // min(codes.shape))),
     )
     return codes, flags[0], flags[1]
 
@@ -76,7 +71,7 @@ def bin_values(device: Device, values: Array, columns: Array, bins: BinEdges) ->
     codes = np.empty(len(values), np.int32)
     device.map(
         lambda part: coding.bin_values(values[part], columns[part], bins, codes[part]),
-        shares(device, len(codes), SMALLEST_SHARE // 2),
+        shares(device.threads, len(codes), SMALLEST_SHARE // 2),
     )
     return codes
 
@@ -84,10 +79,12 @@ def bin_values(device: Device, values: Array, columns: Array, bins: BinEdges) ->
 def count_indices(device: Device, indices: NDArray[Any], length: int) -> NDArray[np.int64]:
     def count_part(part: slice) -> NDArray[np.int64]:
         counts = np.zeros(length, np.int64)
-        coding.count_indices(read_only(indices[part]), counts)
+        coding.count_indices(read_only(indices[part], np.int32), counts)
         return counts
 
-    return reduce(add, device.map(count_part, shares(device, len(indices), max(8 * length, SMALLEST_SHARE))))
+    return reduce(
+        add, device.map(count_part, shares(device.threads, len(indices), max(8 * length, SMALLEST_SHARE)))
+    )
 
 
 def bin_entries(
@@ -98,11 +95,10 @@ def bin_entries(
     first_bin: NDArray[np.int32],
 ) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
     entry_bins, inexact = np.empty(len(values), np.int32), np.zeros(len(bins.size), bool)
-    values, positions = read_only(values), read_only(positions)
-    device.map(
-        lambda part: coding.bin_entries(
-            values[part], positions[part], bins, first_bin, entry_bins[part], inexact
-        ),
-        shares(device, len(values), SMALLEST_SHARE // 2),
-    )
+
+    def bin_part(part: slice) -> None:
+        own = raw_matrix(values[part, None]), read_only(positions[part], np.int32)
+        coding.bin_entries(*own, bins, first_bin, entry_bins[part], inexact)
+
+    device.map(bin_part, shares(device.threads, len(values), SMALLEST_SHARE // 2))
     return entry_bins, inexact

@@ -11,7 +11,8 @@ import numpy as np
 from numpy import float64, inf, int64, uint8, uint64
 
 from gpuami.devices.cpu.compiler import inline, kernel
-from gpuami.devices.cpu.intrinsics import SEARCH_LANES, bare, count_below, prefetch
+from gpuami.devices.cpu.intrinsics import SEARCH_LANES, bare, count_below
+from gpuami.devices.cpu.matrix import RawMatrix, dense_value, prefetch_cell
 from gpuami.rules.common import Array, BinEdges
 from gpuami.rules.routing import code_at, code_of, first_at_least
 
@@ -25,7 +26,7 @@ ROUNDER = 1.5 * 2**52  # a double this large has no fraction, and counts on by o
 LARGEST_SLOTTED = 2**50
 NO_EDGE = 1 << 15  # in a slot, in place of a code
 READ_ROWS = 8  # read side by side; more could crowd one cache set
-CACHED_CELLS = 1 << 20  # a matrix this small gains nothing from being fetched ahead
+CACHED_BYTES = 1 << 22  # a matrix this small gains nothing from being fetched ahead
 COMPARED_CELLS = 2048  # coded at a time under shared edges
 
 
@@ -41,12 +42,12 @@ def is_whole(value: float) -> bool:
 
 
 @kernel
-def sample(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+def sample(raw: RawMatrix, rows: Array, columns: Array, out: Array) -> None:
     for left in range(0, len(columns), TILE_COLUMNS):
         for top in range(0, len(rows), TILE_ROWS):
             for j in range(left, min(left + TILE_COLUMNS, len(columns))):
                 for i in range(top, min(top + TILE_ROWS, len(rows))):
-                    out[j, uint64(i)] = matrix[uint64(rows[uint64(i)]), uint64(columns[j])]
+                    out[j, uint64(i)] = dense_value(raw, rows[uint64(i)], columns[j])
 
 
 @kernel
@@ -198,14 +199,13 @@ def code_column(
 
 @kernel
 def bin_matrix(
-    matrix: Array, columns: Array, bins: BinEdges, codes: Array, flags: Array, space: Tile, span: Array
+    raw: RawMatrix, columns: Array, bins: BinEdges, codes: Array, flags: Array, space: Tile, span: Array
 ) -> None:
     """Codes `span`: (first row, end row, first position, end position), a cache-sized tile at a time.
 
     `flags` has a row for "a value is not an edge", and one for "a value is missing".
     """
     edges, tile = bare(bins), bare(space)
-    row_step, column_step = matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize
     for left in range(span[2], span[3], TILE_COLUMNS):
         width = min(TILE_COLUMNS, span[3] - left)
         for j in range(width):
@@ -216,21 +216,19 @@ def bin_matrix(
             height = min(TILE_ROWS, span[1] - top)
             for i in range(0, height, READ_ROWS):
                 for j in range(width):
-                    column = uint64(columns[left + j])
+                    column = columns[left + j]
                     for k in range(READ_ROWS):
-                        tile.values[j * STEP + i + k] = matrix[uint64(top + min(i + k, height - 1)), column]
+                        tile.values[j * STEP + i + k] = dense_value(raw, top + min(i + k, height - 1), column)
             for j in range(width):
                 column = columns[left + j]
                 # The next tile's rows arrive while this one is searched.
-                if row_step == 1:
+                if raw.row_stride < raw.column_stride:
                     for i in range(0, TILE_ROWS, 8):
-                        prefetch(matrix, top + TILE_ROWS + i + column * column_step)
-                elif matrix.size > CACHED_CELLS:
+                        prefetch_cell(raw, top + TILE_ROWS + i, column)
+                elif len(codes) * raw.row_stride > CACHED_BYTES:
                     for i in range(j, TILE_ROWS, width):
                         for k in 0, width // 2, width - 1:
-                            prefetch(
-                                matrix, (top + TILE_ROWS + i) * row_step + columns[left + k] * column_step
-                            )
+                            prefetch_cell(raw, top + TILE_ROWS + i, columns[left + k])
                 code_column(edges, column, tile, j, (codes, flags, top, left + j, height))
 
 
@@ -272,12 +270,12 @@ def count_indices(indices: Array, counts: Array) -> None:
 
 @kernel
 def bin_entries(
-    values: Array, positions: Array, bins: BinEdges, first_bin: Array, entry_bins: Array, inexact: Array
+    values: RawMatrix, positions: Array, bins: BinEdges, first_bin: Array, entry_bins: Array, inexact: Array
 ) -> None:
     edges = bare(bins)
-    for i in range(len(values)):
+    for i in range(len(positions)):
         position = uint64(positions[i])
-        code, is_edge = code_of(edges, position, float64(values[i]))
+        code, is_edge = code_of(edges, position, dense_value(values, i, 0))
         entry_bins[i] = first_bin[position] + code
         if not (is_edge | inexact[position]):  # threads share the flags, so each is written once
             inexact[position] = True

@@ -8,10 +8,11 @@ from numpy import uint64
 
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
-from gpuami.devices.cpu import coding
-from gpuami.devices.cpu.binning import SMALLEST_SHARE, shares
+from gpuami.devices.cpu.binning import SMALLEST_SHARE
+from gpuami.devices.cpu.coding import TILE_COLUMNS, TILE_ROWS
 from gpuami.devices.cpu.compiler import kernel
-from gpuami.devices.cpu.scheduler import read_only
+from gpuami.devices.cpu.matrix import read_only
+from gpuami.devices.threads import shares
 from gpuami.rules.common import Array
 
 
@@ -23,16 +24,22 @@ def column_major(device: Device, blocks: Iterable[Block]) -> Iterator[DenseBlock
     )
 
 
+@kernel
+def transpose(codes: Array, start: int, stop: int, out: Array) -> None:
+    """Fills some rows of `out`, a cache-sized tile at a time."""
+    for left in range(start, stop, TILE_COLUMNS):
+        for top in range(0, len(codes), TILE_ROWS):
+            for j in range(left, min(left + TILE_COLUMNS, stop)):
+                for i in range(top, min(top + TILE_ROWS, len(codes))):
+                    out[uint64(j), uint64(i)] = codes[uint64(i), uint64(j)]
+
+
 def transposed(device: Device, block: DenseBlock) -> DenseBlock:
     codes, (n, k) = read_only(block.codes), block.codes.shape
-    out, rows, positions = (
-        np.empty((k, n), codes.dtype),
-        np.arange(n, dtype=np.int32),
-        np.arange(k, dtype=np.int32),
-    )
+    out = np.empty((k, n), codes.dtype)
     device.map(
-        lambda part: coding.sample(codes, rows, positions[part], out[part]),
-        shares(device, k, 2 * SMALLEST_SHARE // n),
+        lambda part: transpose(codes, part.start, part.stop, out),
+        shares(device.threads, k, 2 * SMALLEST_SHARE // n),
     )
     return replace(block, codes=out.T)
 
@@ -58,7 +65,9 @@ def as_dense(device: Device, block: SparseBlock) -> DenseBlock:
     bin_code[first[1:] - 1] = n_bins
     dtype = code_type(n_bins + 1)
     out, zeros = np.empty((k, n), dtype), bin_code[block.zero_bin, None].astype(dtype)
-    device.map(lambda part: np.copyto(out[part], zeros[part]), shares(device, k, 16 * SMALLEST_SHARE // n))
+    device.map(
+        lambda part: np.copyto(out[part], zeros[part]), shares(device.threads, k, 16 * SMALLEST_SHARE // n)
+    )
 
     def write_rows(rows: slice) -> int:
         return write_stored(
@@ -70,5 +79,7 @@ def as_dense(device: Device, block: SparseBlock) -> DenseBlock:
             out,
         )
 
-    absent = n_bins in device.map(write_rows, shares(device, n, SMALLEST_SHARE * n // (len(block.bins) + 1)))
+    absent = n_bins in device.map(
+        write_rows, shares(device.threads, n, SMALLEST_SHARE * n // (len(block.bins) + 1))
+    )
     return DenseBlock(out.T, block.columns, n_bins + absent, n_bins if absent else -1, block.split_type)

@@ -1,15 +1,14 @@
-"""Where kernels find a column's codes and its raw values, whatever their layout and type."""
+"""Where kernels find a column's codes, whatever their layout and type."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy import float64, int32, uint8
+from numpy import int32, uint8
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cpu.compiler import inline, routine
-from gpuami.devices.cpu.intrinsics import NUMBER_TYPES, number_at, pointer_to, prefetch
+from gpuami.devices.cpu.intrinsics import pointer_to, prefetch
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least
@@ -22,9 +21,6 @@ ROWS_PER_SEARCH = 16  # of a sparse column; as many are read in the time of one 
 
 CACHED_ROWS = 2048  # a smaller node's codes are most likely in a cache already
 AHEAD = 96  # rows
-
-NO_INDICES = np.zeros(1, np.int32)
-NO_INDPTR = np.zeros(1, np.int64)
 
 
 class Column(NamedTuple):
@@ -110,44 +106,3 @@ def describe(block: DenseBlock) -> NDArray[np.int64]:
     description[:, 0] = 0 if block.sampled else block.columns
     description[:, 1] = np.arange(len(description)) * codes.strides[1] + codes.ctypes.data
     return description
-
-
-class RawValues(NamedTuple):
-    """A dense or CSR matrix. Its type is a value here, so that one compiled kernel reads them all.
-
-    Attributes:
-        address: Of its first element, or of a sparse matrix's data.
-        number_type: A position in `NUMBER_TYPES`.
-        row_stride, column_stride: In bytes. A sparse matrix's second is that of its data.
-        indptr, indices: A sparse matrix's, as int64 and int32.
-    """
-
-    address: int
-    number_type: int
-    row_stride: int
-    column_stride: int
-    is_sparse: bool
-    indptr: Array
-    indices: Array
-
-
-def raw_values(matrix: Matrix) -> RawValues:
-    data: Any = matrix.data if is_sparse(matrix) else matrix
-    number_type = NUMBER_TYPES.index(data.dtype)
-    if not is_sparse(matrix):
-        return RawValues(data.ctypes.data, number_type, *data.strides, False, NO_INDPTR, NO_INDICES)  # type: ignore[call-arg]
-    indptr, indices = matrix.indptr.astype(np.int64), np.require(matrix.indices, np.int32, ["C", "W"])
-    return RawValues(data.ctypes.data, number_type, 0, data.strides[0], True, indptr, indices)
-
-
-@inline
-def raw_value(raw: RawValues, row: int, column: int) -> float:
-    if raw.is_sparse:
-        start, stop = raw.indptr[row], raw.indptr[row + 1]
-        if start == stop:
-            return float64(0)
-        entry = first_at_least(raw.indices, start, stop - start, column)
-        if raw.indices[entry] != column:
-            return float64(0)
-        column = int64(entry)
-    return number_at(raw.address + row * raw.row_stride + column * raw.column_stride, raw.number_type)

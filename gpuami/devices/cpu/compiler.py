@@ -4,6 +4,8 @@ Kernels allocate nothing and run without reference counts, whose atomic updates 
 cost more than scanning a small table.
 """
 
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,19 +14,22 @@ from pkgutil import iter_modules
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
+from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Flags, compile_extra
+from numba.core.compiler import CompileResult, Flags, compile_extra
 from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, overload
 
 from gpuami import rules
-from gpuami.devices.cpu import source_digest
-from gpuami.devices.cpu.intrinsics import float_as_bits, select
+from gpuami.devices.auto import KernelError
+from gpuami.devices.cpu import store
+from gpuami.devices.cpu.intrinsics import checks_indices, float_as_bits, select
 from gpuami.rules import expectation, lanes, splitting, subsets
 from gpuami.rules.expectation import SUMMED_ROWS, x_log_x
 
@@ -34,6 +39,7 @@ ROOT_2 = 2**0.5
 NARROW = types.int8, types.int16, types.int32, types.uint8, types.uint16
 OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": False}
 INLINED: Any = OPTIONS | {"forceinline": True}
+KERNELS: list[Any] = []
 
 
 class Unoptimised(JITCodeLibrary):
@@ -129,29 +135,59 @@ def inlined_copy(function: Any) -> Any:
     return inline(FunctionType(function.__code__, function.__globals__))
 
 
-class ForgivingCache(FunctionCache):
-    """Numba's cache raises if a file is damaged or the disk is full. This one has the code compiled again."""
+def target() -> tuple[Any, ...]:
+    """What machine code depends on, beside our source and Python's version."""
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    return (
+        numba.__version__,
+        llvmlite.__version__,
+        *processor,
+        checks_indices(),
+        int(vars(numba.config)["OPT"]),
+    )
+
+
+class StoredKernel(NullCache):
+    """Keeps a kernel in our `store`.
+
+    Numba's own cache goes by the source file's time and path, so it cannot be shipped. It also sets the
+    whole compiler up before it loads anything, which takes as long as importing Numba.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+
+    def file_name(self, signature: Any) -> str:
+        return f"{self.name}-{store.digest(str(signature))}.nbc"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            return super().load_overload(sig, target_context)
-        except Exception:  # a damaged pickle can raise anything
-            with suppress(OSError):
-                self.flush()
-            return None
+        for path in store.copies(self.file_name(sig)):
+            with suppress(OSError, zlib.error):  # a damaged file fails its checksum
+                return CompileResult._rebuild(
+                    target_context, *pickle.loads(zlib.decompress(path.read_bytes()))
+                )
+        return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(sig, data)
+        store.save(self.file_name(sig), zlib.compress(dumps(data._reduce())))
 
 
 def kernel(function: F) -> F:
-    """Compiles a function on its first call from Python, and keeps the code on disk."""
-    function.__qualname__ += f"_{source_digest()}"
-    compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder that Numba may write to
-        compiled._cache = ForgivingCache(function)
-    return cast(F, compiled)
+    """Compiles a function on its first call from Python, unless it is stored already."""
+    dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(function)
+    dispatcher._cache, compile_for = StoredKernel(function), dispatcher.compile
+
+    def compile(signature: Any) -> Any:
+        try:
+            return compile_for(signature)
+        except Exception as error:
+            raise KernelError(
+                f"Numba {numba.__version__} cannot build {function.__name__}: {error}"
+            ) from error
+
+    dispatcher.compile = compile
+    KERNELS.append(dispatcher)
+    return cast(F, dispatcher)
 
 
 def implement(function: Callable[..., Any]) -> Callable[[Any], Any]:

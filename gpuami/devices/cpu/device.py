@@ -7,13 +7,12 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Matrix, R, is_sparse, stored
-from gpuami.devices.blocks import Block, DenseBlock, code_type
+from gpuami.devices.base import Matrix, R, is_sparse
+from gpuami.devices.blocks import Block
 from gpuami.devices.cpu import (
     binning,
     draws,
     expectation,
-    out_of_bag,
     packing,
     pairs,
     partition,
@@ -24,26 +23,23 @@ from gpuami.devices.cpu import (
     tables,
 )
 from gpuami.devices.cpu.growth import CompiledSteps
-from gpuami.devices.cpu.scheduler import SMALLEST_TASK, Scheduler, entries, read_only
+from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix, read_only
+from gpuami.devices.cpu.scheduler import SMALLEST_TASK, Scheduler
 from gpuami.devices.cpu.splitting import SplitOutput, scan_listed
 from gpuami.devices.flat import MOST_TABLED_CLASSES, FlatTrees, Smoothing, Votes
 from gpuami.devices.growth import GrowthPlan, NodeSteps
 from gpuami.devices.level import Level
-from gpuami.devices.memory import SMALLEST_BATCH, batches, pieces
+from gpuami.devices.memory import SMALLEST_BATCH
 from gpuami.devices.numpy.device import NumpyDevice
 from gpuami.devices.splits import Records, best_records, no_splits
-from gpuami.rules.common import N_FIELDS, Array, Branches, Csr, Histograms
+from gpuami.devices.threads import LONGEST_SHARE, shares
+from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
 from gpuami.rules.draws import STRATUM
 from gpuami.rules.shap import PathTables, make_scratch
 
-CACHED_BYTES = 1 << 21  # a table of codes this small can be read in any order
 BYTES_PER_ENTRY = 64  # a thread's keys and histograms, for a node that holds every stored entry
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
-
-
-def readable(matrix: Matrix) -> Any:
-    return Csr(*map(read_only, stored(matrix))) if is_sparse(matrix) else read_only(matrix)
 
 
 def read_only_trees(trees: FlatTrees) -> FlatTrees:
@@ -69,11 +65,9 @@ class CpuDevice(NumpyDevice):
         self.scheduler = Scheduler(threads)
 
     def by_ranges(self, function: Callable[[int, int], R], length: int, cost: int = 1) -> list[R]:
-        """Calls `function(start, stop)` on a range for each thread, if the work is worth sharing."""
-        most = max(-(-length // self.threads), SMALLEST_TASK // cost, 1)
-        if length <= most:
-            return [function(0, length)]
-        return self.map(lambda part: function(part.start, part.stop), pieces(length, most))
+        """Calls `function(start, stop)` on the `shares` of items that each cost so many cells."""
+        parts = shares(self.threads, length, SMALLEST_TASK / 2 / cost)
+        return self.map(lambda part: function(part.start, part.stop), parts)
 
     def most_entries(self) -> int:
         return max(self.budget.free // (BYTES_PER_ENTRY * self.threads), SMALLEST_BATCH)
@@ -86,32 +80,6 @@ class CpuDevice(NumpyDevice):
     sample, whole_values, bin_alike = binning.sample, binning.whole_values, binning.bin_alike
     bin_matrix, bin_values = binning.bin_matrix, binning.bin_values
     bin_entries, count_indices = binning.bin_entries, binning.count_indices
-
-    def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
-        out = np.empty((len(level.rows), positions.shape[1]), code_type(width))
-
-        if isinstance(block, DenseBlock):
-            codes, node = read_only(block.codes), level.segment_node.repeat(level.totals)
-            order = np.arange(len(node), dtype=np.int32)
-            if codes.nbytes > CACHED_BYTES and len(order) > len(codes):
-                counts = np.bincount(level.rows)
-                order = self.partition(order, level.rows, counts, counts > 0)
-
-            def gather_range(start: int, stop: int) -> None:
-                partition.gather(codes, level.rows, node, positions, out, order[start:stop])
-
-            self.by_ranges(gather_range, len(order), min(positions.shape[1], 1024))
-            return out
-
-        def gather_nodes(part: slice) -> None:
-            space = np.full(len(block.columns) + 1, -1, np.int32), width - 1
-            partition.gather_stored(
-                entries(block, level), level.first_row, positions, out, space, part.start, part.stop
-            )
-
-        share = max(out.size // (2 * self.threads), SMALLEST_TASK) // positions.shape[1]
-        self.map(gather_nodes, list(batches(level.sizes, share)))
-        return out
 
     def small_node_table(self, unit: float) -> Array:
         return expectation.small_node_table(unit)
@@ -147,7 +115,7 @@ class CpuDevice(NumpyDevice):
         return best
 
     def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
-        values, source = np.empty(len(level.rows)), readable(matrix)
+        values, source = np.empty(len(level.rows)), raw_matrix(matrix)
         self.by_ranges(
             lambda start, stop: partition.take(
                 source, level.rows, level.first_row, columns, values, start, stop
@@ -187,22 +155,13 @@ class CpuDevice(NumpyDevice):
         packing.fill_records(trees, *room)
         return room[0]
 
-    def vote(
-        self, matrix: Matrix, trees: FlatTrees, smoothing: Smoothing, sums: Array, in_bag: Array
-    ) -> None:
-        if is_sparse(matrix) or not is_compiled(smoothing):
-            return super().vote(matrix, trees, smoothing, sums, in_bag)
-        return out_of_bag.vote(read_only(matrix), read_only_trees(trees), smoothing, sums, in_bag)
-
     def probabilities(self, trees: FlatTrees, smoothing: Smoothing) -> NDArray[np.float64]:
         if not is_compiled(smoothing):
             return super().probabilities(trees, smoothing)
         n_classes, shrinkage, _ = smoothing
         trees, table = read_only_trees(trees), np.empty((len(trees.parent), n_classes))
         fill = partial(probabilities.fill_probabilities, trees, shrinkage, n_classes, table.ravel())
-        self.by_ranges(
-            fill, trees.n_trees, cost=min((table.size + len(table)) // trees.n_trees, SMALLEST_TASK)
-        )
+        self.by_ranges(fill, trees.n_trees, cost=(table.size + len(table)) // trees.n_trees)
         return table
 
     def route(
@@ -210,8 +169,12 @@ class CpuDevice(NumpyDevice):
     ) -> NDArray[np.int32]:
         n_rows, walks = matrix.shape[0], len(packed.needs) / (4 if votes.in_bag.size else 1)  # for each row
         ends = np.empty((n_ends, n_rows), np.int32)
+
+        def route_blocks(raw: RawMatrix, block: int, tops: tuple[int, int, int]) -> None:
+            predict.route(raw, packed, votes, ends, predict.WORKSPACE.lanes, tops, block)
+
         if n_rows <= predict.SMALLEST_BLOCK // 2:
-            predict.route_blocks(readable(matrix), packed, votes, ends, n_rows + 1, 1, 0)
+            route_blocks(raw_matrix(matrix), n_rows + 1, (0, n_rows, n_rows + 1))
             return ends
         row_bytes = matrix.shape[1] * matrix.dtype.itemsize
         if is_sparse(matrix):
@@ -222,11 +185,15 @@ class CpuDevice(NumpyDevice):
                 return ends
             row_bytes = (matrix.data.nbytes + matrix.indices.nbytes) // n_rows
         threads = min(int(n_rows * walks // predict.SMALLEST_SHARE) or 1, self.threads)
-        block = predict.block_rows(n_rows, row_bytes, int(packed.first_node[1]), threads)
-        self.map(
-            partial(predict.route_blocks, readable(matrix), packed, votes, ends, block, threads),
-            range(threads),
-        )
+        most = int(LONGEST_SHARE * predict.SMALLEST_SHARE / 2 / walks)  # the rows of one task
+        block = predict.block_rows(n_rows, row_bytes, int(packed.first_node[1]), threads, most)
+        stride, span = threads * block, threads * block * max(most // block, 1)
+        tasks = [
+            (top, min(start + span, n_rows), stride)
+            for start in range(0, n_rows, span)
+            for top in range(start, start + stride, block)
+        ]
+        self.map(partial(route_blocks, raw_matrix(matrix), block), tasks)
         return ends
 
     def shap_values(
@@ -238,5 +205,5 @@ class CpuDevice(NumpyDevice):
         def explain_rows(start: int, stop: int) -> None:
             shap.shap_values(paths, branches, values, make_scratch(np, paths, 1), out, start, stop)
 
-        self.by_ranges(explain_rows, values.shape[1], cost=min(paths.factor.size, SMALLEST_TASK))
+        self.by_ranges(explain_rows, values.shape[1], cost=paths.factor.size)
         return out

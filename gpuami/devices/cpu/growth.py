@@ -1,6 +1,7 @@
 """Shares subtrees among threads, and gives the kernel that grows them its arrays."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from gpuami.devices.base import is_sparse
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cpu.column_major import column_major
-from gpuami.devices.cpu.columns import N_BINS, describe, raw_values
+from gpuami.devices.cpu.columns import N_BINS, describe
 from gpuami.devices.cpu.expectation import small_node_bounds
 from gpuami.devices.cpu.joining import Joiner, Part
+from gpuami.devices.cpu.matrix import raw_matrix
 from gpuami.devices.cpu.refining import Values
 from gpuami.devices.cpu.scratch import KEPT, Needs, Scratch, tree_arrays, written
 from gpuami.devices.cpu.sparse_columns import OUTSIDE, by_columns
@@ -31,7 +33,7 @@ from gpuami.devices.growth import GrownTrees, GrowthPlan, LevelSplit, NewLevel, 
 from gpuami.devices.level import Level, Sums, offsets
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records
-from gpuami.devices.threads import run_tasks
+from gpuami.devices.threads import current, run_tasks
 from gpuami.rules.common import N_FIELDS, ONE_VS_REST, STOP, Array, Branches
 from gpuami.rules.draws import ColumnDraws
 from gpuami.rules.expectation import MANY_CLASSES
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 
 SUBTREE_CELLS = 1 << 18  # a node with more rows times columns shares a level, and its threads
 SMALLEST_TASK = 1 << 13  # cells of roots; each is visited once a level
-LARGEST_TASK = 1 << 21  # so that progress is shown, and an interrupt is heeded
+LARGEST_TASK = 1 << 21  # so that progress is shown
 TASKS_PER_THREAD = 16
 FIRST_CAPACITY = 1 << 15  # rows to sort, or nodes of a tree; arrays grow when a tree needs more
 DRAWN_CACHE = 256  # a node that searches few columns seldom asks twice about a child of more rows
@@ -103,7 +105,7 @@ class CompiledSteps:
         elif self.is_stored:
             device.budget.reserve(BY_COLUMNS, 8 * plan.matrix.nnz)
             self.blocks = [by_columns(device, block) for block in self.blocks]
-        elif plan.draws:
+        elif plan.draws and has_room(device, dense_bytes(plan)):
             device.budget.reserve(BY_COLUMNS, dense_bytes(plan))
             self.blocks = list(column_major(device, plan.blocks))
         columns = np.concatenate([b.description if self.is_stored else describe(b) for b in self.blocks])
@@ -114,18 +116,20 @@ class CompiledSteps:
             b.split_type == ONE_VS_REST and bins.size[b.columns[0]] > FEW_VALUES for b in plan.blocks
         )
         self.n_subset_searches = plan.n_subset_searches if has_wide or plan.n_subset_searches > 1 else 0
-        self.values = Values(bins, plan.exact, raw_values(plan.matrix), DECIMALS)
+        self.values = Values(bins, plan.exact, raw_matrix(plan.matrix), DECIMALS)
         self.draws = plan.draws or ColumnDraws(self.position, bins.size, 1, 1, d, 0)
         self.n_searched, self.n_codes = self.draws.per_node or d, int(bins.size.max()) + 2
 
     @staticmethod
     def suits(device: "CpuDevice", plan: GrowthPlan) -> bool:
-        """Whether the kernel can read the table. A forest needs room for a copy of the codes."""
+        """Whether the kernel can read the table. A sparse one it reads only for a forest, from a copy."""
         if not hasattr(plan.matrix, "data"):
             return False
-        if plan.draws is None:
-            return all(isinstance(block, DenseBlock) for block in plan.blocks)
-        return is_read_stored(device, plan) or has_room(device, dense_bytes(plan))
+        if not is_sparse(plan.matrix):
+            return True
+        return plan.draws is not None and (
+            is_read_stored(device, plan) or has_room(device, dense_bytes(plan))
+        )
 
     def can_finish(self, level: Level) -> NDArray[np.bool_]:
         most, n_blocks = SUBTREE_CELLS // self.n_searched, len(self.plan.blocks)
@@ -203,7 +207,9 @@ class CompiledSteps:
             joiner.add(number, parts)
             return None
 
-        sizes, *arrays, sums = run_tasks(work, range(len(tasks)), threads)[0] or joiner.whole()
+        sizes, *arrays, sums = (
+            run_tasks(work, range(len(tasks)), threads, total > LARGEST_TASK)[0] or joiner.whole()
+        )
         sizes = sizes.reshape(-1, 3)
         firsts = np.zeros((3, len(sizes) + 1), np.int64)
         np.add.accumulate(sizes.T, axis=1, out=firsts[:, 1:])
@@ -235,6 +241,8 @@ class CompiledSteps:
             found = np.zeros((task.stop - start, 3), np.int64)
             out = tree_arrays((per_row * rows_left).astype(np.int64) + 2 * len(found), is_weighted)
             n_trees = grow_trees(growth, roots, (start, task.stop), is_grown, out, found)
+            if current.is_cancelled[0]:
+                raise CancelledError
             if n_trees:
                 yield found[:n_trees].ravel(), *written(out, n_trees, *found[:n_trees].sum(axis=0).tolist())
             if n_trees == len(found):
@@ -282,4 +290,5 @@ class CompiledSteps:
             NO_OUTPUT,
             scratch.growing,
             np.full(plan.matrix.shape[0], OUTSIDE, np.int32) if self.is_stored else NO_OUTPUT.moved,
+            current.is_cancelled,
         )

@@ -20,7 +20,7 @@ from gpuami.devices.cpu.workspace import (
 )
 from gpuami.devices.level import Level, offsets
 from gpuami.devices.memory import batches
-from gpuami.devices.threads import run_tasks
+from gpuami.devices.threads import LONGEST_SHARE, run_tasks
 
 ROWS_PER_CLASS = 2048  # from here, keeping a table costs far less than counting it
 SHARED_CELLS = 1 << 19  # fewer are counted sooner than threads are woken and their tables added up
@@ -75,10 +75,11 @@ def count_large_nodes(
 
     def count(task: slice) -> None:
         space = workspace_for(workspaces, 0, 0, 1)
-        count_jobs(level_search(level, nodes, level.rows, description, space), jobs[task], tables)
+        count_jobs(level_search(level, nodes, description, space), jobs[task], tables)
 
     costs = (jobs[:, 2] - jobs[:, 1]) * (jobs[:, 4] - jobs[:, 3])
-    run_tasks(count, list(batches(costs, costs.sum() // (PIECES_PER_THREAD * threads))), threads)
+    most = min(costs.sum() // (PIECES_PER_THREAD * threads), LONGEST_SHARE * SHARED_CELLS)
+    run_tasks(count, list(batches(costs, most)), threads)
     own = [tables[first[node] : first[node + 1]] for node in range(len(level))]
     for node, origin in shared:
         own[node] += tables[origin : origin + lengths[node]]
@@ -125,6 +126,8 @@ def plan_counting(
     for node in nodes:
         start, size = int(level.first_row[node]), int(level.sizes[node])
         n_pieces = 1 if threads == 1 else max(round(PIECES_PER_THREAD * threads * size / total), 1)
+        if n_groups >= PIECES_PER_THREAD * threads:
+            n_pieces = max(n_pieces, size * n_columns // (LONGEST_SHARE * SHARED_CELLS))
         for piece in range(n_pieces):
             if n_groups >= PIECES_PER_THREAD * threads:
                 low, high = n_groups * piece // n_pieces, n_groups * (piece + 1) // n_pieces

@@ -12,6 +12,7 @@ from numpy import float64, int32, int64, uint64
 
 from gpuami.devices.cpu.compiler import inline, kernel
 from gpuami.devices.cpu.intrinsics import bare, lowest_bit
+from gpuami.devices.cpu.matrix import FLOAT32, FLOAT64, RawMatrix, as_dense, is_dense, raw_value
 from gpuami.devices.cpu.packing import (
     ABSENT,
     COLUMN,
@@ -23,7 +24,6 @@ from gpuami.devices.cpu.packing import (
     is_search,
     span_of,
 )
-from gpuami.devices.cpu.partition import read
 from gpuami.devices.cpu.probabilities import blend
 from gpuami.devices.flat import Votes
 from gpuami.rules.common import Array
@@ -70,10 +70,10 @@ class Workspace(threading.local):
 WORKSPACE = Workspace()
 
 
-def block_rows(n_rows: int, row_bytes: int, tree_nodes: int, threads: int) -> int:
+def block_rows(n_rows: int, row_bytes: int, tree_nodes: int, threads: int, task_rows: int) -> int:
     """Threads take several blocks each, in turn, since some stretches of rows have longer paths."""
     cached = max(BLOCK_BYTES, BLOCK_BYTES_PER_NODE * tree_nodes) // max(row_bytes, 1)
-    most = max(min(cached, max(n_rows // (4 * threads), 2 * tree_nodes)), SMALLEST_BLOCK)
+    most = max(min(cached, task_rows, max(n_rows // (4 * threads), 2 * tree_nodes)), SMALLEST_BLOCK)
     return n_rows // (threads * (n_rows // (threads * most) + 1)) + 1
 
 
@@ -108,9 +108,23 @@ def search_ways(trees: PackedTrees, lanes: Lanes, n_moving: int) -> None:
 
 
 @inline
-def walk(matrix: Any, trees: PackedTrees, lanes: Lanes, n_moving: int, needs: int) -> None:
+def read_values(matrix: RawMatrix, trees: PackedTrees, lanes: Lanes, n_moving: int) -> None:
+    for i in range(n_moving):
+        record = lanes.word[i]
+        lanes.value[i] = raw_value(matrix, lanes.row[lanes.moving[i]], trees.words[record + COLUMN])
+        lanes.test[i] = trees.tests[record >> 1]
+
+
+@inline
+def walk(matrix: RawMatrix, trees: PackedTrees, lanes: Lanes, n_moving: int, needs: int) -> None:
     """Each part of a step is a loop of its own. Short loops keep more lanes in flight than one long one."""
     while n_moving:
+        if is_dense(matrix, FLOAT32):
+            read_values(as_dense(matrix, FLOAT32), trees, lanes, n_moving)
+        elif is_dense(matrix, FLOAT64):
+            read_values(as_dense(matrix, FLOAT64), trees, lanes, n_moving)
+        else:
+            read_values(matrix, trees, lanes, n_moving)
         if needs & HAS_TABLES:
             choose_ways(lanes, n_moving, True)
         else:
@@ -123,10 +137,6 @@ def walk(matrix: Any, trees: PackedTrees, lanes: Lanes, n_moving: int, needs: in
             lanes.target[lane], lanes.moving[n_left], lanes.word[n_left] = target, lane, target
             n_left += target >= 0
         n_moving = n_left
-        for i in range(n_moving):
-            record = lanes.word[i]
-            lanes.value[i] = read(matrix, lanes.row[lanes.moving[i]], trees.words[record + COLUMN])
-            lanes.test[i] = trees.tests[record >> 1]
 
 
 @inline
@@ -147,18 +157,9 @@ def list_voters(lanes: Lanes, n_lanes: int, in_bag: Array, tree: int, top: int, 
     return n_lanes
 
 
-@inline
-def start_at(root: int, matrix: Any, trees: PackedTrees, lanes: Lanes, first: int, stop: int) -> None:
-    test, column = trees.tests[root >> 1], trees.words[root + COLUMN]
-    for lane in range(first, stop):
-        lanes.moving[lane], lanes.word[lane], lanes.test[lane] = lane, root, test
-    for lane in range(first, stop):
-        lanes.value[lane] = read(matrix, lanes.row[lane], column)
-
-
 @kernel
 def route(
-    matrix: Any,
+    matrix: RawMatrix,
     packed: PackedTrees,
     votes: Votes,
     ends: Array,
@@ -176,7 +177,9 @@ def route(
             while tree < n_trees and n_lanes < LANES * 3 // 4:
                 first, until = n_lanes, min(row + LANES - n_lanes, bottom)
                 n_lanes = list_voters(lanes, first, votes.in_bag, tree, row, until)
-                start_at(trees.root[tree], matrix, trees, lanes, first, n_lanes)
+                root = trees.root[tree]
+                for lane in range(first, n_lanes):
+                    lanes.moving[lane], lanes.word[lane] = lane, root
                 needs |= trees.needs[tree]
                 tree, row = (tree, until) if until < bottom else (tree + 1, top)
             walk(matrix, trees, lanes, n_lanes, needs)
@@ -189,11 +192,3 @@ def route(
             for lane in range(n_lanes if n_classes else 0):
                 voter, node = int64(lanes.row[lane]), int64(~lanes.target[lane])
                 blend(sums, voter * n_classes, probabilities, node * n_classes, n_classes, 1.0, 1.0)
-
-
-def route_blocks(
-    matrix: Any, packed: PackedTrees, votes: Votes, ends: Array, block: int, threads: int, thread: int
-) -> None:
-    """One thread's blocks."""
-    tops = thread * block, ends.shape[1], threads * block
-    route(matrix, packed, votes, ends, WORKSPACE.lanes, tops, block)

@@ -4,6 +4,7 @@ Numba passes a named tuple field by field, and an array as seven words. For a ro
 a few dozen nanoseconds, that would cost more than its work.
 """
 
+import zlib
 from typing import Any
 
 from llvmlite import ir
@@ -28,7 +29,8 @@ class Reference(types.Type):
 
     @property
     def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
-        return self.record.instance_class.__name__, (self._code,)  # type: ignore[attr-defined]
+        """The same in every process, since kernels that were compiled apart are linked together."""
+        return self.record.instance_class.__name__, (zlib.crc32(self.name.encode()),)
 
 
 def layout(manager: Any, kind: Reference) -> Any:

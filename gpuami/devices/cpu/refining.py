@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from numpy import inf
 
-from gpuami.devices.cpu.columns import Column, RawValues, column_at, raw_value
+from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline, routine
 from gpuami.devices.cpu.histogram import add_cell, count_of, entries_of, gather_codes, segments_of
 from gpuami.devices.cpu.intrinsics import count_bits, lowest_bit
+from gpuami.devices.cpu.matrix import RawMatrix, raw_value
 from gpuami.devices.cpu.simd import LANES, lane_bits, lane_numbers, load
 from gpuami.devices.cpu.sorting import float_of, sort_key, sort_pairs
 from gpuami.devices.cpu.splitting import scan_list
@@ -35,7 +36,7 @@ class Values(NamedTuple):
 
     bins: BinEdges
     exact: Array
-    raw: RawValues
+    raw: RawMatrix
     decimals: Array
 
 

@@ -1,6 +1,7 @@
 """Shares the search of a level's (node, column) pairs among threads."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
 from gpuami.devices.cpu import few_codes, sparse_rows
 from gpuami.devices.cpu.columns import describe
 from gpuami.devices.cpu.large_nodes import count_large_nodes
+from gpuami.devices.cpu.matrix import read_only
 from gpuami.devices.cpu.splitting import SplitOutput, search_jobs
 from gpuami.devices.cpu.workspace import (
     LABEL_STEP,
-    MOST_CLASSES,
     SLOTS,
     Workspaces,
     affordable_threads,
@@ -28,6 +29,7 @@ from gpuami.devices.threads import run_tasks
 from gpuami.rules.common import N_FIELDS, Nodes
 
 SMALLEST_TASK = 1 << 16  # cells; waking a thread costs about as much
+LARGEST_TASK = 1 << 27  # so that an interrupt is heeded
 TASKS_PER_THREAD = 4
 PAIR_COST = 16  # in cells
 SORTING_COST = 8  # of a stored entry, in counted ones
@@ -40,13 +42,6 @@ Jobs = NDArray[np.int64]  # a row for each: (its number, node, first position, e
 Run = Callable[[Jobs, Callable[[NDArray[np.int32]], SplitOutput]], None]
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Kernels are compiled for each kind of array, so a user's array is always given as read-only."""
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
 def entries(block: SparseBlock, level: Level) -> sparse_rows.Entries:
     bins = block.bins, block.bin_position, block.first_bin, block.zero_bin
     return sparse_rows.Entries(block.indptr, *bins, block.columns, block.split_type, level.rows)
@@ -56,6 +51,15 @@ def with_small_cache(level: Level, most_rows: int) -> Nodes:
     """Few columns seldom ask twice about a large child's expected MI, and a large cache is slow to clear."""
     first_row = offsets(np.minimum(level.sizes, most_rows))
     return level.uncached_nodes._replace(first_row=first_row, expected_mi=np.zeros(first_row[-1], np.int64))
+
+
+def by_entries(level: Level) -> Level:
+    """The level as a sampled block sees it, in which each element of `level.rows` is a row of its own."""
+    own = copy(level)
+    own.nodes, own.uncached_nodes = level.nodes, level.uncached_nodes
+    own.rows = np.arange(len(level.rows), dtype=np.int32)
+    own.weights = level.weights and level.weights._replace(count=level.entry_counts())
+    return own
 
 
 class Scheduler:
@@ -71,8 +75,8 @@ class Scheduler:
         `cut` gives the column at each fraction of a node's work.
         """
         total = int(costs.sum())
-        n_tasks = min(total // SMALLEST_TASK, TASKS_PER_THREAD * self.threads)
-        if self.threads == 1 or n_tasks <= 1:
+        n_tasks = min(total // SMALLEST_TASK, TASKS_PER_THREAD * self.threads) * (self.threads > 1)
+        if (n_tasks := max(n_tasks, total // LARGEST_TASK)) <= 1:
             jobs = np.empty((len(costs), 4), np.int64)
             jobs[:, 0] = jobs[:, 1] = np.arange(len(costs))
             jobs[:, 2:] = cut(np.array([0.0, 1.0]))
@@ -85,7 +89,6 @@ class Scheduler:
 
     def plan_dense(self, block: DenseBlock, level: Level) -> tuple[Jobs, list[slice], Run]:
         n_columns, cells = block.codes.shape[1], block.width * level.n_classes
-        rows = np.arange(len(level.rows), dtype=np.int32) if block.sampled else level.rows
         is_compared = few_codes.suits(block, level)
         description: Any = None if is_compared.all() else describe(block).ravel()
         tables, origins = count_large_nodes(
@@ -106,17 +109,13 @@ class Scheduler:
             sizes, n_classes = level.sizes[node], level.n_classes[node]
             n_rows, most_classes = int(sizes.max()), int(n_classes.max())
             capacity = capacity_to_list(n_rows, block.width, most_classes)
-            # Bytes that fill their table are counted straight from the block.
-            is_tabled = (
-                block.width <= 256 and most_classes <= MOST_CLASSES and not level.objective.weight_shift
-            )
-            space = workspace_for(self.workspaces, capacity if is_tabled else n_rows, capacity, most_classes)
+            space = workspace_for(self.workspaces, n_rows, capacity, most_classes)
             own = description.copy() if block.sampled else description
             start = np.where(
                 origins[node] < 0, -1, origins[node] + jobs[:, 2] // SLOTS * n_classes * LABEL_STEP
             )
             sampled = block.columns if block.sampled else NOT_SAMPLED
-            given = level_search(level, nodes, rows, own, space)
+            given = level_search(level, nodes, own, space)
             search_jobs(given, output_with(space.moved), np.column_stack([jobs, start]), tables, sampled)
 
         def run(jobs: Jobs, output_with: Callable[[NDArray[np.int32]], SplitOutput]) -> None:
@@ -124,14 +123,15 @@ class Scheduler:
             if compared.any():
                 space = workspace_for(self.workspaces, 0, 0, int(level.n_classes[is_compared].max()))
                 given, codes = (
-                    level_search(level, nodes, rows, NO_COLUMNS, space),
+                    level_search(level, nodes, NO_COLUMNS, space),
                     read_only(block.codes.ravel()),
                 )
                 few_codes.search(given, block, codes, jobs[compared], output_with)
             if not compared.all():
                 search(jobs[~compared], output_with)
 
-        return *self.plan(costs, min(n_grains, max(self.threads, n_columns // 256)), cut), run
+        most_pieces = max(self.threads, n_columns // 256, int(costs.max()) // LARGEST_TASK)
+        return *self.plan(costs, min(n_grains, most_pieces), cut), run
 
     def plan_sparse(self, block: SparseBlock, level: Level) -> tuple[Jobs, list[slice], Run]:
         nodes, stored = level.nodes, np.empty(len(level), np.int64)
@@ -152,16 +152,19 @@ class Scheduler:
             own.fit(int((cells * is_tabled)[node].max()), int(n_keys[node].max()))
             space = workspace_for(self.workspaces, 0, listed, n_classes)._replace(sort=own.sort)
             search, output = (
-                level_search(level, nodes, level.rows, NO_COLUMNS, space),
+                level_search(level, nodes, NO_COLUMNS, space),
                 output_with(space.moved),
             )
             jobs = np.column_stack([jobs, is_tabled[node]])
             sparse_rows.search_stored(search, entries(block, level), output, jobs, own.table)
 
-        return *self.plan(stored + SORTING_COST * n_keys + level.sizes, self.threads, cut), run
+        costs = stored + SORTING_COST * n_keys + level.sizes
+        return *self.plan(costs, max(self.threads, int(costs.max()) // LARGEST_TASK), cut), run
 
     def scan(self, block: Block, level: Level, out: Records | None) -> tuple[NDArray[np.int64], Records]:
         """Writes every pair's record to `out`; with no `out`, returns each job's node and best record."""
+        if isinstance(block, DenseBlock) and block.sampled:
+            level = by_entries(level)
         jobs, tasks, run = (
             self.plan_dense(block, level) if isinstance(block, DenseBlock) else self.plan_sparse(block, level)
         )

@@ -340,7 +340,7 @@ def grow_node(growth: Growth, roots: Roots, number: int, node: int) -> bool:
 
 @compact
 def grow_tree(growth: Growth, roots: Roots, number: int) -> bool:
-    """Returns False if some array is too small."""
+    """Returns False if some array is too small, or the task is cancelled."""
     growing, tree = growth.growing, growth.growing.tree
     add_root(growth, roots, number)
     node = 0
@@ -352,7 +352,7 @@ def grow_tree(growth: Growth, roots: Roots, number: int) -> bool:
             if is_open(growth.limits, growing.depth[node], n_rows, n_classes, growing.n_weak[node]):
                 if growth.fetched.stride:
                     fetch_next(growth, node)
-                if not grow_node(growth, roots, number, node):
+                if growth.is_cancelled[0] or not grow_node(growth, roots, number, node):
                     return False
         node += 1
     tree.branch_first[node] = growing.used[BRANCHES]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from numpy import inf, nextafter
 
-from gpuami.devices.cpu.columns import raw_value
 from gpuami.devices.cpu.compiler import inline
 from gpuami.devices.cpu.intrinsics import copy
+from gpuami.devices.cpu.matrix import raw_value
 from gpuami.devices.cpu.refining import (
     NO_ROW,
     Values,
@@ -101,6 +101,7 @@ class Growth(NamedTuple):
         fetched: Zeros, unless rows are worth prefetching.
         most_cached: The places in the node's cache of the expected MI.
         label_of: Working space for sparse columns.
+        is_cancelled: See `threads.Task`.
     """
 
     search: Search
@@ -115,6 +116,7 @@ class Growth(NamedTuple):
     no_output: SplitOutput
     growing: Growing
     label_of: Array
+    is_cancelled: Array
 
 
 @inline

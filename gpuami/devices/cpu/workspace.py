@@ -224,15 +224,15 @@ def affordable_threads(device: Device, n_rows: int, capacity: int) -> int:
     return min(1 + max(device.budget.free, 0) // (2 * (listed + BYTES_PER_HELD_ROW * n_rows)), device.threads)
 
 
-def level_search(level: Level, nodes: Nodes, rows: Array, description: Array, space: Workspace) -> Search:
-    """For a level's own nodes. `rows` are those of the described codes."""
+def level_search(level: Level, nodes: Nodes, description: Array, space: Workspace) -> Search:
+    """For a level's own nodes."""
     objective, chosen = level.objective, np.empty(len(description) // COLUMN_FIELDS, np.int32)
     bounds, weights = small_node_bounds(objective.is_weighted), level.weights or UNWEIGHTED
     return Search(
         objective,
         bounds,
         nodes,
-        rows,
+        level.rows,
         level.first_entry,
         weights,
         -objective.is_weighted,

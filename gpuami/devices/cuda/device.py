@@ -1,7 +1,7 @@
 """The device that runs on an NVIDIA GPU. Rows and codes stay there; the host sees only nodes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,7 +9,8 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices import DeviceError, cpu, is_loaded, open_cpu, open_numpy
+from gpuami.devices import open_host
+from gpuami.devices.auto import CUDA_LOADING_SECONDS
 from gpuami.devices.base import Device, Matrix, is_sparse
 from gpuami.devices.blocks import Block, DenseBlock, code_type
 from gpuami.devices.cuda import (
@@ -69,10 +70,7 @@ class CudaDevice(Device):
 
     @cached_property
     def host(self) -> Device:
-        if is_loaded("cpu") or cpu.is_cached():
-            with suppress(DeviceError):
-                return open_cpu(self.host_threads, None)
-        return open_numpy(self.host_threads, None)
+        return open_host(self.host_threads, None, CUDA_LOADING_SECONDS)  # which dwarfs loading `cpu`
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The device that needs nothing but NumPy."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.auto import Meter
 from gpuami.devices.base import Device, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.histogram import HistogramJob, plan_histograms
@@ -39,8 +41,15 @@ class NumpyDevice(Device):
     pack_planes, screen_pairs = pairs.pack_planes, pairs.screen_pairs
     score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
 
-    def __init__(self, threads: int, memory_limit: int | None = None) -> None:
-        self.threads, self.memory_limit = threads, memory_limit
+    def __init__(self, threads: int, memory_limit: int | None = None, meter: Meter | None = None) -> None:
+        """It has a `meter` if "auto" chose it."""
+        self.threads, self.memory_limit, self.meter = threads, memory_limit, meter
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        yield
+        if self.meter:
+            self.meter.charge()
 
     @cached_property
     def budget(self) -> Budget:  # type: ignore[override]
@@ -48,7 +57,12 @@ class NumpyDevice(Device):
         return Budget.of_host(self.memory_limit)
 
     def map(self, function: Callable[[T], R], tasks: Sequence[T]) -> list[R]:
-        return run_tasks(function, tasks, self.threads)
+        def metered(task: T) -> R:
+            if self.meter:
+                self.meter.check()
+            return function(task)
+
+        return run_tasks(metered, tasks, self.threads)
 
     def send(self, *arrays: NDArray[Any]) -> Sequence[Array]:
         return arrays
