@@ -4,11 +4,13 @@ import socket
 import sys
 from pathlib import Path
 
+import bed_reader
 import dask
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
+from gpuami.tree.file import load_model
 from tests.cli.conftest import loans, refusal, run  # noqa: F401 (fixtures)
 
 pytestmark = pytest.mark.usefixtures("loans")
@@ -42,6 +44,18 @@ def test_commands_give_the_same_results(run, loans, scheduler, data):
         line = line.format(data) + " --device numpy"
         assert run(line).stdout == run(f"{line.replace('-o m', '-o spread')} {scheduler}").stdout
     assert Path("m").read_bytes() == Path("spread").read_bytes()
+
+
+def test_strata_and_strands_are_the_same(run, loans, scheduler):
+    loans.to_parquet("loans.parquet")
+    line = "rank loans.parquet --strata 2 --strata noise --format csv --device numpy"
+    result = run(f"{line} {scheduler}")
+    assert result.stdout == run(line).stdout
+    assert "2 classes in column 'repaid'; 12 strata by column 'home' and column 'noise'" in result.stderr
+    calls = np.where(loans.index < 30, np.nan, loans.repaid == "yes")
+    bed_reader.to_bed("a.bed", calls[:, None], {"pheno": loans.repaid})
+    run(f"train a.bed -o m --device numpy {scheduler}")
+    assert load_model("m").schema.notation.allele_frequencies == {0: round(np.nanmean(calls) / 2, 2)}
 
 
 def test_only_workers_read_a_file_of_columns(run, loans, scheduler, monkeypatch):

@@ -211,10 +211,11 @@ def test_a_square_table_of_samples_needs_no_turning(files, labels):
         GCT_1_3,
         GCT_1_3.replace("#1.3", "#1.3\t\t\t").replace("\n", "\r\n"),
         GCT_1_3.replace("\t", ","),
+        GCT_1_3.replace("\n", "\t\n").replace("\ntype", "\n \ntype"),
         SERIES,
         gzip.compress(SERIES.replace("\n", "\r\n").encode()),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_formats_that_say_what_a_sample_is(files, labels, content, transpose):
     data = files.train(content, labels=labels, transpose=transpose)

@@ -21,26 +21,29 @@ def open_gct(lines: Lines, options: ReadOptions, schema: Schema | None) -> Sourc
     n_genes, n_samples, n_columns, n_rows = [*sizes, 1, 0][:4]
     lines.drop(2)
     lines.look_ahead(n_rows + MIN_HEAD_LINES)
-    above = lines.head[1 : 1 + n_rows]
-    lines.head[1 : 1 + n_rows] = ["\n"] * len(above)  # their words would make every sample a column of text
+    delimiter = options.delimiter or max("\t,;", key="".join(lines.head[:1]).count)
+    above = [row for row in records(lines.head, delimiter) if "".join(row.cells).strip()][1 : 1 + n_rows]
+    for start, stop, _ in above:  # their words would make every sample a column of text
+        lines.head[start:stop] = ["\n"] * (stop - start)
     file = open_delimited(lines, replace(options, header=True), None)
     file = transposed(file, range(1, min(1 + n_columns, file.width)))
     table, genes = file.read_whole(()), file.names or []
-    rows = [row.cells for row in records(above, options.delimiter or max("\t,;", key="".join(above).count))]
-    shapes = [(table.n_rows, len(genes)), *((len(row) - 1 - n_columns, n_genes) for row in rows)]
-    if set(shapes) != {(n_samples, n_genes)}:
+    if (len(genes), table.n_rows) != (n_genes, n_samples):
         raise ValueError(
-            f"line 2 promises {n_genes:,} genes and {n_samples:,} samples in every row, but there are "
+            f"line 2 promises {n_genes:,} genes and {n_samples:,} samples, but there are "
             f"{len(genes):,} and {table.n_rows:,}; if the file is not cut off, correct that line"
         )
-    annotations = {j: Column.of(row[-n_samples:]) for j, row in enumerate(rows, n_genes)}
+    rows = [row.cells + [""] * n_samples for row in above]
+    annotations = {j: Column.of(row[1 + n_columns :][:n_samples]) for j, row in enumerate(rows, n_genes)}
     table = replace(table, columns=table.columns | annotations)
     facts = {"decimal": file.decimal, "notes": file.notes, "n_annotations": len(rows)}
     return Source.of_table(table, genes + [row[0] for row in rows], rows_are_samples=True, **facts)
 
 
 def open_series_matrix(lines: Lines, options: ReadOptions, schema: Schema | None) -> Source:
-    while lines.head and lines.head[0].lstrip('"').startswith(("!", "\n", "\t")):
+    line = ""
+    while lines.head and "!series_matrix_table_begin" not in line:
+        line = lines.head[0]
         lines.drop(1)
         lines.look_ahead(MIN_HEAD_LINES)
     lines.end_mark = "!series_matrix_table_end"
