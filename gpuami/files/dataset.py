@@ -300,12 +300,8 @@ class RowReader:
     def describe(self, data: Dataset) -> str:
         """`Dataset.target_note`."""
         assert data.classes is not None
-        held = (
-            "a quantity"
-            if data.quantity is not None
-            else counted(len(data.classes.texts), "class", "classes")
-        )
-        note = f"{held} in {self.title}"
+        classes = counted(len(data.classes.texts), "class", "classes")
+        note = f"{classes if data.quantity is None else 'a quantity'} in {self.title}"
         if data.strata is not None:
             columns = " and ".join(self.titles["strata", given] for given in self._options.strata)
             note += f"; {counted(int(data.strata.max()) + 1, 'stratum', 'strata')} by {columns}"

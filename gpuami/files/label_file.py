@@ -411,7 +411,8 @@ def _read_columns(path: str, options: ReadOptions, header: bool | None) -> tuple
     # The names that the options give help to tell a header from data.
     given = options.id, *(column for _, column in options.sides), *_PERSON
     names = tuple(name for name in given if isinstance(name, str))
-    own = ReadOptions(options.target, path, ignore=names, decimal=options.decimal or ".")
+    # `labels` is not None, so that --missing is accepted whatever this file's format.
+    own = ReadOptions(options.target, "", ignore=names, decimal=options.decimal or ".")
     own = replace(own, **{name: getattr(options, name) for name in ("encoding", "missing", "number_repeats")})
     file, columns = _read(path, replace(own, header=False, delimiter="\t"))
     if file.width > 1 or not isinstance(lines := columns[0], Column) or not _is_one_label_a_line(lines):

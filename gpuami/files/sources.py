@@ -76,19 +76,13 @@ def _open(
         raise ValueError(f"the {kind} format needs a library: pip install {library.replace('_', '-')}")
     opener = pkgutil.resolve_name(f"gpuami.files.formats.{FORMATS[kind].opener}")
     # A model's columns are not those of a file that is still to be turned.
-    source = opener(
-        file, options, None if options.transpose and kind not in ("vcf", "bed", "h5ad") else schema
-    )
+    is_turned = options.transpose and kind not in ("vcf", "bed", "h5ad")
+    source = opener(file, options, None if is_turned else schema)
     if options.missing and kind not in ("csv", "gct", "geo", "xlsx", "bed", "vcf"):
-        if not (options.labels or (schema and not any(map(is_number, options.missing)))):
+        if options.labels is None and (schema is None or any(map(is_number, options.missing))):
             raise ValueError(f"--missing applies to text, workbooks and --labels, not to the {kind} format")
-        source = replace(
-            source,
-            notes=[
-                *source.notes,
-                f"--missing does not apply to this file's {'numbers' if schema else 'columns'}",
-            ],
-        )
+        note = f"--missing does not apply to this file's {'numbers' if schema else 'columns'}"
+        source = replace(source, notes=[*source.notes, note])
     return transposed(source) if options.transpose and not source.rows_are_samples else source
 
 

@@ -142,6 +142,8 @@ def test_empty_rows_at_the_end_need_no_label(files):
     path = str(files.write("x\ny\nx\n", "y.txt"))
     assert files.train("a,b\n1,2\n3,4\n5,6\n,\n,\n", labels=path).y.tolist() == ["x", "y", "x"]
     assert files.rows("a,b\n1,2\n3,4\n,\n", labels=path)[-1] == [None, None, "x"]
+    path = str(files.write("id,kind\np,x\nq,y\n,\n,\n", "y.csv"))
+    assert files.train("a,b\n1,2\n3,4\n", labels=path).y.tolist() == ["x", "y"]
 
 
 @pytest.mark.parametrize("chunk_cells", [1, 1000])
