@@ -9,7 +9,7 @@ from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 from typing import NamedTuple, get_type_hints
 
-from . import builds
+from . import builds, older_cupy
 from .ptx.kernels import kernel_names
 
 # Kernels are linked against nothing, and find the driver's functions as they load.
@@ -91,12 +91,14 @@ def load_module(ptx: bytes) -> int | None:
 
 def connect(compute_capability: int) -> None:
     """Puts the stubs in the Cython tables from which CuPy takes CUDA's functions as it is imported."""
-    from cuda.bindings import cydriver, cyruntime
-
     os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
     os.environ["CUPY_CACHE_DIR"] = str(builds.CACHE / "cupy")
     machine.device_count, machine.compute_capability, machine.memory_bytes = 2, compute_capability, 8 << 30
     c_void_p.in_dll(library, "sim_load_module").value = ctypes.cast(load_module, c_void_p).value
+    if older_cupy.is_installed():
+        older_cupy.connect(library)
+        return
+    from cuda.bindings import cydriver, cyruntime
 
     signature_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi))
