@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.devices.every_kernel import all_kernels, run_every_kernel
-from tests.simulator.assembler import resources
 
 SCANS = "scan_thresholds", "scan_values"
 
@@ -30,27 +29,33 @@ def test_every_kernel_is_run(kernels):
     assert [name for name, kernel in kernels.items() if not kernel.compiled] == []
 
 
-def test_every_kernel_assembles_to_machine_code_without_spills(kernels, ptx_of):
-    used = {name: resources(ptx_of(name))[name] for name in kernels}
+@pytest.fixture
+def assembler(driver, gpu):
+    from tests.simulator import assembler
+
+    with gpu.active():  # as in a job, with precompiled headers
+        yield assembler
+
+
+def test_every_kernel_builds_to_machine_code_without_spills(assembler, kernels):
+    used = {name: assembler.resources(name) for name in kernels}
     assert [name for name in used if used[name].spilled_bytes] == []
     assert max(used[name].registers for name in SCANS) <= 128
 
 
-def test_spills_are_seen(kernels, ptx_of):
-    scan = resources(ptx_of("scan_values"), most_registers=32)["scan_values"]
+def test_spills_are_seen(assembler, kernels):
+    scan = assembler.resources("scan_values", "--maxrregcount=32")
     assert scan.registers == 32
     assert scan.spilled_bytes > 0
 
 
+def fused_products(ptx):
+    return len(re.findall(r"\b(?:fma|mad)\.\S*f64", ptx))
+
+
 def fusable_products(ptx):
-    """The products that are fused already, or that the assembler could fuse since they feed a sum."""
-    products = set(re.findall(r"\bmul\.f64\s+(%\w+)", ptx))
-    summed = {
-        name
-        for operands in re.findall(r"\b(?:add|sub)\.f64\s+%\w+,(.*);", ptx)
-        for name in re.findall(r"%\w+", operands)
-    }
-    return len(re.findall(r"\b(?:fma|mad)\.\S*f64", ptx)) + len(products & summed)
+    """The assembler may fuse a product into a sum unless its rounding is spelled out, as in `mul.rn.f64`."""
+    return len(re.findall(r"\bmul\.f64", ptx))
 
 
 def logarithm_alone(x: np.ndarray) -> None:
@@ -59,25 +64,30 @@ def logarithm_alone(x: np.ndarray) -> None:
 
 def multiply_add(x: np.ndarray) -> None:
     x[0] = x[0] * x[1] + x[2]
+    x[1] = x[1] * x[2]
 
 
-def test_no_product_is_fused_into_a_sum(kernels, cupy, ptx_of):
+def test_no_product_is_fused_into_a_sum(ptx_of, kernels, cupy):
     from gpuami.devices.cuda.binding import Kernel
 
-    for control in logarithm_alone, multiply_add:
-        Kernel(control).launch(1, (1,), cupy.ones(3))
-    assert fusable_products(ptx_of("multiply_add")) == 1
-    assert fusable_products(ptx_of("fill_expected_mi")) == fusable_products(ptx_of("settle_splits")) == 0
-    # The criteria add only products by a power of two, which are exact.
-    assert not any("fma" in ptx_of(name) for name in SCANS)
-    # Ordering categories takes one logarithm, for its penalty.
-    assert fusable_products(ptx_of("order_values")) == fusable_products(ptx_of("logarithm_alone"))
-    # The logarithm is rounded to a whole number at once, so its own last bits do not matter.
-    assert fusable_products(ptx_of("fill_logs")) == fusable_products(ptx_of("logarithm_alone"))
+    Kernel(logarithm_alone).launch(1, (1,), cupy.ones(3))
+    # CUDA's logarithm fuses its own. It is rounded to a whole number at once, so its last bits do not matter.
+    allowed = dict.fromkeys(["fill_logs", "order_values"], fused_products(ptx_of("logarithm_alone")))
+    assert {name: count for name in kernels if (count := fused_products(ptx_of(name)))} == allowed
+    assert [name for name in kernels if fusable_products(ptx_of(name))] == []
+
+
+def test_fused_products_are_seen(ptx_of, cupy):
+    from gpuami.devices.cuda.binding import Kernel
+
+    control = Kernel(multiply_add)
+    control.unweighted_options = tuple(set(control.unweighted_options) - {"--fmad=false"})
+    control.launch(1, (1,), cupy.ones(3))
+    assert fused_products(ptx_of("multiply_add")) == fusable_products(ptx_of("multiply_add")) == 1
 
 
 @pytest.mark.parametrize(
     "name", ["count_few_codes", "count_in_shared", "bin_tiles", "count_planes", "screen_tables", *SCANS]
 )
-def test_the_hot_kernels_keep_their_tuples_in_registers(kernels, ptx_of, name):
+def test_the_hot_kernels_keep_their_tuples_in_registers(ptx_of, kernels, name):
     assert not re.search(r"\.local\b|\bcall\b", ptx_of(name))

@@ -34,6 +34,7 @@ def install(compute_capability: int = 90) -> None:
     from . import driver
 
     driver.connect(compute_capability)
-    from . import libraries
+    from . import assembler, libraries
 
+    assembler.record_builds()
     libraries.replace_thrust_and_cub()

@@ -6,7 +6,6 @@ rewritten into what `cupyx.jit` takes:
 - A named tuple becomes a plain tuple, and its attributes indices. Annotations tell which values are
   named tuples. A kernel cannot be given a tuple, so it takes the fields one by one and packs them again.
 - The lane vocabulary becomes the scalar one, and NumPy's ufuncs CuPy's.
-- Products in the `UNFUSED` modules are kept from being fused into additions.
 - Loops are not unrolled, which would cost registers and compiling time. `jit.range` can still ask for it.
 - `Objective.is_weighted` is a constant, so that plain counts need no registers for weights.
 
@@ -30,7 +29,7 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from gpuami.rules import expectation, lanes, subsets, thresholds
+from gpuami.rules import lanes
 from gpuami.rules.common import Objective
 
 Function = Callable[..., Any]
@@ -40,11 +39,12 @@ SCALAR_WORDS: dict[Function, Function] = {
     lanes.to_unsigned: lanes.Scalar.to_unsigned,
     lanes.any_lane: lanes.Scalar.any_lane,
 }
-UNFUSED = expectation.__name__, subsets.__name__, thresholds.__name__, f"{__package__}.subsets"
 UNWEIGHTED = {"objective__is_weighted": False, "objective__weight_shift": 0}
 ARRAY_TYPE = attrgetter("dtype", "ndim", "_c_contiguous", "_index_32_bits")  # as `cupyx.jit` tells them apart
 SERIAL_NUMBERS = count()
 INCLUDE = Path(__file__).with_name("include")
+# Our headers, ahead of CuPy's, build ten times as quickly. As on the host, no product is fused into a sum.
+OPTIONS = f"-I{INCLUDE}", "--fmad=false"
 
 
 def remembered(spell: Callable[[Any], str]) -> Callable[[Any], str]:
@@ -65,21 +65,12 @@ jit._cuda_types.CArray.__str__ = remembered(jit._cuda_types.CArray.__str__)
 jit._n_functions_upperlimit = max(jit._n_functions_upperlimit, 400)  # in one kernel
 
 
-class OurHeaders(jit._internal_types.BuiltinFunc):
-    """A kernel that calls this is built with `include/` ahead of CuPy's headers, ten times as quickly."""
+class BuildOptions(jit._internal_types.BuiltinFunc):
+    """A kernel that calls this is built with these options for NVRTC."""
 
-    def call_const(self, env: Any) -> Any:
-        env.generated.options += (f"-I{INCLUDE}",)
+    def call_const(self, env: Any, *options: str) -> Any:
+        env.generated.options += options
         return jit._internal_types.Constant(None)
-
-
-class Rounded(jit._internal_types.BuiltinFunc):
-    """Its argument. A double passes through a step that no multiply-add can span."""
-
-    def call(self, env: Any, product: Any) -> Any:
-        value = jit._internal_types.Data.init(product, env)
-        is_float = value.ctype.dtype.kind == "f"
-        return jit._internal_types.Data(f"fmin({value.code}, CUDART_INF)", value.ctype) if is_float else value
 
 
 class Rolled(jit._builtin_funcs.RangeFunc):
@@ -110,8 +101,7 @@ class Rewriter(ast.NodeTransformer):
         self.kinds = dict(function.__annotations__)  # of parameters, and of variables so far
         self.names: dict[str, Any] = {
             "__name__": function.__module__,
-            "our_headers": OurHeaders(),
-            "_rounded": Rounded(),
+            "build_options": BuildOptions(),
             "_rolled": Rolled(),
         }
 
@@ -147,14 +137,6 @@ class Rewriter(ast.NodeTransformer):
         if isinstance(node.func, ast.Name) and fields_of(self.scope.get(node.func.id)):
             return ast.Tuple([self.visit(field) for field in node.args], ast.Load())
         return self.generic_visit(node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        # The compiler turns a division by a power of two into a product.
-        by_literal = isinstance(node.op, ast.Div) and isinstance(node.right, ast.Constant)
-        if self.function.__module__ in UNFUSED and (isinstance(node.op, ast.Mult) or by_literal):
-            return ast.Call(ast.Name("_rounded", ast.Load()), [node], [])
-        return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         if isinstance(node.targets[0], ast.Name):
@@ -237,9 +219,10 @@ class Kernel:
             f"lambda {', '.join(self.kinds)}: ({''.join(starmap(flattening, self.kinds.items()))})"
         )
         self.compiled: dict[tuple[Any, ...], Any] = {}
+        self.unweighted_options: tuple[str, ...] = OPTIONS
 
     def bind(self, is_weighted: bool) -> Any:
-        parameters, prologue = [], ["our_headers()"]
+        parameters, prologue = [], [f"build_options{OPTIONS if is_weighted else self.unweighted_options}"]
         for name, kind in self.kinds.items():
             parts, packed = unpacked(
                 name, kind, {"objective__is_weighted": True} if is_weighted else UNWEIGHTED

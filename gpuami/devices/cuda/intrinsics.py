@@ -47,6 +47,7 @@ class Unsigned(BuiltinFunc):
         return Data(f"(({pointer})&{array.code}[0])", pointer)
 
 
+int32: Any = np.int32  # a cast, like `int64`, to a number that takes one register
 onward: Any = Onward()
 unsigned: Any = Unsigned()
 bits_of: Any = CudaFunction("__double_as_longlong", np.int64)

@@ -27,7 +27,7 @@ from gpuami.devices.cuda.cuts import (
     write_record,
 )
 from gpuami.devices.cuda.expectation import ask_expected_mi, fill_asked, known_expected_mi
-from gpuami.devices.cuda.intrinsics import onward
+from gpuami.devices.cuda.intrinsics import int32, onward
 from gpuami.devices.cuda.teams import (
     block_highest,
     member,
@@ -117,7 +117,7 @@ def scan_thresholds(
 ) -> None:
     """As the rule of this name. Missing rows go right, and then, if there are any, left."""
     scan, histograms = Scan(objective, nodes, cells, scratch, output), cells.histograms
-    best, penalty, turn, n_turns = Leader(LOWEST, -inf), 0, 0, 1
+    best, penalty, turn, n_turns = Leader(LOWEST, -inf), 0, int32(0), int32(1)
     while turn < n_turns:
         pair, piece, floor = open_pair(scan, False)
         if scratch.stage != BOUND and block_highest(piece.end > piece.first) == 0:
@@ -130,6 +130,10 @@ def scan_thresholds(
         best = scan_piece(scan, pair, piece, last, 1 - turn if has_missing else STOP, best)
         turn += 1
     close_pair(scan, penalty, best)
+
+
+# Two blocks of 256 threads then fit a multiprocessor. With weights, so few registers would spill.
+scan_thresholds.unweighted_options += ("--maxrregcount=128",)
 
 
 def scan_table(scan: Scan, pair: Pair, piece: Piece) -> None:
