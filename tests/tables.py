@@ -20,7 +20,8 @@ def real_table(seed, n, d, n_classes=2):
 
 
 def assert_same_model(a, b):
-    """Every array of every tree is equal, bit for bit."""
+    """Every array of every tree is equal, bit for bit, and so is the baseline."""
+    np.testing.assert_equal(*(each.model_.baseline and vars(each.model_.baseline) for each in (a, b)))
     assert len(a.model_.trees) == len(b.model_.trees)
     for first, second in zip(a.model_.trees, b.model_.trees, strict=True):
         for name in (

@@ -1,6 +1,5 @@
 """Predicting with a model, with no scikit-learn."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
 from gpuami.devices import Hardware
-from gpuami.tree.drift import DriftWarning, Tally
+from gpuami.tree.drift import Report, Tally
 from gpuami.tree.model import Model
 from gpuami.tree.predict import (
     Method,
@@ -86,18 +85,23 @@ def end_nodes_by_tree(
     return _run(all_end_nodes, model, X, hardware, owner, False)
 
 
+def drift_report(model: Model, X: Any, hardware: Hardware | None = None, owner: str = "the model") -> Report:
+    predict(model, X, hardware, owner, tally := Tally())
+    return tally.report(model)[0]
+
+
 def _run(
     method: Method, model: Model, X: Any, hardware: Hardware | None, owner: str, drift: Tally | bool
 ) -> NDArray[Any]:
     """Runs a method here, or on the workers if the rows are on a cluster."""
-    warns = drift is True and model.gap_shares is not None
-    tally = drift if isinstance(drift, Tally) else Tally(sampled=True) if warns else None
+    warns = drift is True and model.baseline is not None
+    tally = drift if isinstance(drift, Tally) else Tally(glances=True) if warns else None
     if is_distributed(X):
         from gpuami.cluster.predict import by_rows
 
         result = by_rows(method, model, X, hardware or Hardware(), owner, tally)
     else:
         result = run_here(method, model, X, hardware or Hardware(), owner, tally, alone=warns)
-    if warns and tally and (found := tally.drift(model)):
-        warnings.warn(f"{found}. Check that the data is prepared as it was then.", DriftWarning, stacklevel=5)
+    if warns and tally:
+        tally.warn_of_faults(model)
     return result

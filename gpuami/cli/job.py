@@ -1,6 +1,7 @@
 """Jobs: the commands that `batch` can run too."""
 
 import logging
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cli.command import Command, argument, option
-from gpuami.cli.options import HARDWARE, READING, output_option
+from gpuami.cli.options import HARDWARE, READING, columns_option, output_option
 from gpuami.cli.outputs import check_outputs, write_text
 from gpuami.cli.terminal import note, progress
 from gpuami.cluster import connect
@@ -20,7 +21,7 @@ from gpuami.data.phrases import counted, listed
 from gpuami.devices import Hardware
 from gpuami.files.formats import side_files
 from gpuami.files.options import ReadOptions
-from gpuami.tree.drift import Tally
+from gpuami.tree.drift import OddSpelling, Tally
 from gpuami.tree.model import Model
 
 if TYPE_CHECKING:
@@ -158,9 +159,8 @@ class PredictionJob(DataJob):
     threshold: float | None = option(
         "--threshold", "Predict that class where its probability is at least P.", type=float, metavar="P"
     )
-    allow_drift: bool = option(
-        "--allow-drift", "Accept far more missing or unseen values than training had.", is_flag=True
-    )
+    allow_drift: bool = option("--allow-drift", "Go on even if a column is plainly broken.", is_flag=True)
+    allow_drift_in: tuple[str, ...] = columns_option("--allow-drift-in", "The same, for these columns alone.")
 
     def check(self) -> None:
         super().check()
@@ -188,7 +188,17 @@ class PredictionJob(DataJob):
     def chunks(self, model: Model, labelled: bool = False, rejects: bool = False) -> Iterator["Dataset"]:
         self.progress("Reading", None)
         from gpuami.files.reading import read_for_model
+        from gpuami.files.roles import look_up
 
+        schema, allowed = model.schema, set[int]()
+        for name in self.allow_drift_in:
+            names = list(map(schema.name, range(schema.n_columns)))
+            if not (found := look_up(name, names)):
+                raise ValueError(f"--allow-drift-in {name!r} is none of the model's columns: {listed(names)}")
+            allowed.update(found)
+        self._allowed = set(map(schema.name, allowed))
+        strands = {j: share for j, share in schema.notation.allele_frequencies.items() if j not in allowed}
+        schema = replace(schema, notation=replace(schema.notation, allele_frequencies=strands))
         classes, rows, empty = model.classes if labelled else None, 0, 0
         settings: Any = {
             "target": model.target,
@@ -196,7 +206,7 @@ class PredictionJob(DataJob):
             "used": model.columns,
             "rejects": rejects,
         }
-        for chunk in read_for_model(self.data, model.schema, self.reading, **settings):
+        for chunk in read_for_model(self.data, schema, self.reading, **settings):
             self.note(chunk.summary)
             yield chunk
             rows, empty = rows + chunk.features.shape[0], empty + chunk.n_empty
@@ -205,11 +215,19 @@ class PredictionJob(DataJob):
             self.note(f"Predicted {counted(empty, 'row')} whose cells are all empty")
 
     def report_drift(self, model: Model, tally: Tally) -> dict[str, Any]:
-        """Notes the rows that stopped, refuses drift unless it is allowed, and returns facts on both."""
-        stopped, n_stopped, drift = tally.stopped(model), tally.n_stopped(model), tally.drift(model)
+        """Notes what is new in the rows, refuses a broken column unless it is allowed, and returns facts."""
+        (n_stopped, stopped), faults, odd = (
+            tally.stopped(model),
+            tally.faults(model),
+            tally.odd_spellings(model),
+        )
 
         def column(name: str) -> str:
             return f"{name!r} ({', '.join(f'{n:,} {why}' for why, n in stopped[name].items() if n)})"
+
+        def spelling(word: OddSpelling) -> str:
+            alike = " or ".join(map(repr, word.alike[:2]))
+            return f"{word.text!r} in {word.column!r} ({counted(word.rows, 'row')}; the model has {alike})"
 
         if stopped:
             where = " in the average tree" * (model.algorithm == "forest")
@@ -217,9 +235,21 @@ class PredictionJob(DataJob):
                 f"{n_stopped:,} of {counted(tally.rows, 'row')} stopped before a leaf{where}, "
                 f"at {listed(list(stopped), 10, column)}"
             )
-        if drift and not self.allow_drift:
-            advice = "Prepare the data as for training, retrain, or give --allow-drift"
-            raise ValueError(f"{self.data}: {drift}. {advice}")
-        if drift:
-            self.note(f"Drift: {drift}")
-        return {"stopped_rows": n_stopped, "stopped": stopped, "drift": drift is not None}
+        if odd:
+            can_merge = self.reading.similar != "merge" and any(len(word.alike) == 1 for word in odd)
+            advice = "; --similar merge matches a value that is like only one" * can_merge
+            self.note(f"Took as unseen: {listed(odd, 3, spelling)}{advice}")
+        report, is_large = tally.report(model)
+        if large := sorted(np.flatnonzero(is_large).tolist(), key=lambda at: -report.psi[at]):
+            shifts = listed(large, 5, lambda at: f"{report.feature[at]!r} ({report.psi[at]:.2f})")
+            self.note(f"Far from training, by the stability index: {shifts}")
+        if refused := [name for name in faults if not self.allow_drift and name not in self._allowed]:
+            names = shlex.quote(",".join(name.replace(",", "\\,") for name in refused))
+            advice = f"--allow-drift-in {names}" if len(refused) <= 3 else "--allow-drift"
+            found = listed([faults[name] for name in refused], 3, str)
+            raise ValueError(
+                f"{self.data}: {found}. Prepare the data as for training, retrain, or give {advice}"
+            )
+        if faults:
+            self.note(f"Drift: {listed(list(faults.values()), 3, str)}")
+        return {"stopped_rows": n_stopped, "stopped": stopped, "drift": bool(faults)}

@@ -57,11 +57,11 @@ def format_option(formats: Collection[str]) -> Any:
     return choice_option("--format", f"[default: by -o's extension, or {next(iter(formats))}]", formats)
 
 
-def format_of(path: str | None, formats: Collection[str]) -> str:
+def format_of(path: str | None, formats: Collection[str], name: str = "-o") -> str:
     """The format that an output's extension names, or else the first."""
     extension = Path((path or "").lower().removesuffix(".gz")).suffix[1:]
     if extension not in formats and _NOT_TEXT.fullmatch(extension):
-        raise ValueError(f"-o cannot be a .{extension} file here; the formats are {', '.join(formats)}")
+        raise ValueError(f"{name} cannot be a .{extension} file here; the formats are {', '.join(formats)}")
     return extension if extension in formats else next(iter(formats))
 
 

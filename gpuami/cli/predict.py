@@ -12,7 +12,8 @@ from gpuami.api.predict import predict_proba, shap_values, stops
 from gpuami.cli.command import FILE, argument, option
 from gpuami.cli.job import PredictionJob, Result
 from gpuami.cli.options import format_of, format_option
-from gpuami.cli.outputs import open_output
+from gpuami.cli.outputs import open_output, write_text
+from gpuami.cli.tables import Table
 from gpuami.cli.writers import WRITERS, Batch, reject_lines
 from gpuami.data.phrases import counted
 from gpuami.devices.memory import parse_size, pieces
@@ -44,10 +45,13 @@ class Predict(PredictionJob):
     rejects: str | None = option(
         "--rejects", "Write rows that cannot be read here, and predict the rest.", type=FILE, metavar="FILE"
     )
+    drift_report: str | None = option(
+        "--drift-report", "Write how each tested column differs from training.", type=FILE, metavar="FILE"
+    )
 
     @property
     def outputs(self) -> list[str]:
-        return [*super().outputs, *filter(None, [self.rejects])]
+        return [*super().outputs, *filter(None, [self.rejects, self.drift_report])]
 
     def check(self) -> None:
         super().check()
@@ -55,8 +59,10 @@ class Predict(PredictionJob):
             raise ValueError("--positive names the class for --threshold, so give that too")
         named = self.format or format_of(self.output, [*WRITERS, *_EXTENSIONS])
         self.format = _EXTENSIONS.get(named, named)
-        if self.rejects == "-":
-            raise ValueError("--rejects needs a file's name")
+        if "-" in (self.rejects, self.drift_report):
+            raise ValueError("--rejects and --drift-report need a file's name")
+        format_of(self.rejects, ["csv"], "--rejects")
+        self._report_format = format_of(self.drift_report, ["csv", "json"], "--drift-report")
         # Predictions are written as they come, and would run through a bar on the same terminal.
         self.hides_progress = self.output in (None, "-") and sys.stdout.isatty()
 
@@ -72,6 +78,12 @@ class Predict(PredictionJob):
             for batch in self._batches(model, tally, rejects):
                 yield from waiting
                 waiting = [batch]
+            if self.drift_report:  # before the verdict, since it tells why a file is refused
+                names, *figures = report = tally.report(model)[0]
+                columns = [names, *(np.where(np.isnan(own), np.array(None), own).tolist() for own in figures)]
+                write_text(
+                    Table(report._fields, columns=columns).render(self._report_format), self.drift_report
+                )
             facts.update(self.report_drift(model, tally))
             yield from waiting
 

@@ -8,6 +8,7 @@ from gpuami.cli.learner import LEARNER, Learner
 from gpuami.cli.options import SCHEDULER, output_option, seed_option
 from gpuami.data.phrases import counted
 from gpuami.exports import to_text
+from gpuami.tree.baseline import trimmed
 from gpuami.tree.file import save_model
 
 
@@ -49,7 +50,7 @@ class Train(WeightedJob):
 
             found = allele_frequencies(data.features, model.columns)
             schema = replace(schema, notation=replace(schema.notation, allele_frequencies=found))
-        model = replace(model, schema=schema, target=data.target)
+        model = trimmed(replace(model, schema=schema, target=data.target), model.known_baseline)
         model = replace(model, classes=classes.values, spellings=classes.spellings)
         leaves, depth = sum(tree.n_leaves for tree in model.trees), max(tree.depth for tree in model.trees)
         facts: dict[str, Any] = {"rows": data.n_rows, "columns": model.schema.n_columns}

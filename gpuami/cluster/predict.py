@@ -15,9 +15,9 @@ from gpuami.tree.predict import Method, run_here
 
 
 def on_stripe(
-    method: Method, model: Model, grid: list[list[Any]], hardware: Hardware, owner: str, sampled: bool | None
+    method: Method, model: Model, grid: list[list[Any]], hardware: Hardware, owner: str, glances: bool | None
 ) -> tuple[NDArray[Any], Tally | None]:
-    tally = None if sampled is None else Tally(sampled)
+    tally = None if glances is None else Tally(glances)
     return run_here(method, model, join(grid), own_share(hardware), owner, tally), tally
 
 
@@ -35,7 +35,7 @@ def by_rows(
     futures = [
         workers.submit(
             i * len(workers) // len(parts) if X.numblocks[1] > 1 else None,
-            *(on_stripe, method, shared, grid, hardware, owner, tally and tally.sampled),
+            *(on_stripe, method, shared, grid, hardware, owner, tally and tally.glances),
         )
         for i, grid in enumerate(stripes(workers, X, 0, parts))
     ]

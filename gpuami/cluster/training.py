@@ -1,14 +1,16 @@
 """Growing a model on a cluster: a tree by shards of the columns, and a forest by whole trees."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuami.cluster.columns import ShardedTable, shares
 from gpuami.cluster.shard import Shard
 from gpuami.cluster.splitter import ShardedSplitter
 from gpuami.devices import Hardware
-from gpuami.tree.baseline import TestedColumns, gap_shares
+from gpuami.tree.baseline import read_columns, summarised
 from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
 from gpuami.tree.training import grow_tree
@@ -19,14 +21,18 @@ from gpuami.tree.tree import SharedTrees, concatenate
 def grow_distributed(
     model: Model, columns: ShardedTable, training: TrainingSet, progress: Progress | None
 ) -> Model:
-    """`model` with its trees, and with its `gap_shares`, which each worker finds for its own columns."""
-    model = _grow(model, columns, training, progress)
-    workers, tested = columns.workers, TestedColumns.of(model)
-    futures = [
-        workers.submit(i, gap_shares, tested, matrix, np.arange(part.start, part.stop))
-        for i, matrix, part in columns.shards
-    ]
-    return replace(model, gap_shares=np.sum(workers.gather(futures), axis=0))
+    """`model` with its trees and its baseline."""
+    workers = columns.workers
+
+    def read(rows: NDArray[Any], wanted: NDArray[np.intp]) -> NDArray[Any]:
+        futures = [
+            workers.submit(i, read_columns, matrix, rows, own - part.start)
+            for i, matrix, part in columns.shards
+            if len(own := wanted[(part.start <= wanted) & (wanted < part.stop)])
+        ]
+        return np.concatenate(workers.gather(futures))
+
+    return summarised(_grow(model, columns, training, progress), training, read)
 
 
 def _grow(model: Model, columns: ShardedTable, training: TrainingSet, progress: Progress | None) -> Model:

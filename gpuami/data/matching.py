@@ -1,5 +1,7 @@
 """Matching new rows to the columns that a model was trained on."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from gpuami.data.frames import as_frame, column_labels
 from gpuami.data.inputs import InputTable, open_table, positions_of, require_cells
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
 from gpuami.data.sparse import as_csr
+from gpuami.data.spelling import UNSEEN, spelled
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.rules.common import LEAF
 
@@ -23,11 +26,21 @@ class Rows(NamedTuple):
         matrix: Only the columns that were asked for; or all, where that saves a copy.
         kept: The positions of its columns in the schema, ascending. None if it has all.
         bits: Each column's precision, as in `Schema.float_bits`. None if all have that of training.
+        stacks: The columns as they were given, unless they were one matrix of numbers.
     """
 
     matrix: Matrix
     kept: Positions | None
     bits: NDArray[np.uint8] | None
+    stacks: Sequence[Column] = ()
+
+    def unseen_words(self, column: int, rows: Positions) -> dict[Any, int]:
+        """The words in some rows of a column that match no category, and the rows of each."""
+        for stack in (stack for stack in self.stacks if column in stack.positions):
+            rows = rows[self.matrix[rows, self.places(np.array([column]))[0]] == UNSEEN]
+            text = stack.take(rows).select(stack.positions == column).as_text()
+            return Counter(spelled(text.words[code]) for code in text.cells[0].tolist())
+        return {}
 
     def places(self, columns: NDArray[Any]) -> NDArray[Any]:
         """Where some of the schema's columns are in `matrix`. `LEAF` stays as it is."""
@@ -78,7 +91,7 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
         numeric = stack.positions[schema.kinds[stack.positions] != Kind.TEXT]
         bits[used.searchsorted(numeric)] = bits_of(stack.cells.dtype)
         _refuse_percentage_points(stack, schema, table.signed)
-    return Rows(to_matrix(matched, used), kept, _changed_bits(schema, used, bits))
+    return Rows(to_matrix(matched, used), kept, _changed_bits(schema, used, bits), stacks)
 
 
 def unmatched_names(X: Any, schema: Schema, owner: str) -> str:

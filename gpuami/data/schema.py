@@ -1,6 +1,6 @@
 """What a model knows about its input columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import accumulate
 from typing import Any
@@ -56,7 +56,8 @@ class Schema:
         kinds: A `Kind` for each column, shape (d,).
         categorical: Whether each column is unordered, shape (d,). Text always is.
         names: The columns' names as text, or None if the table had none.
-        vocabularies: For each text column, its distinct values in code point order.
+        vocabularies: For each text column, its distinct values in code point order. A model keeps only
+            those that it needs.
         units: For each column of numbers that has one: `PERCENT`, `DURATION` or a currency sign.
         alleles: For a genotype file, each column's counted and other allele, as `str` objects, shape (d, 2).
         text_names: False for a frame with names that are not text, such as 2024 or ("pay", "mean").
@@ -105,6 +106,18 @@ class Schema:
     def is_ordered(self) -> NDArray[np.bool_]:
         """Whether each column has higher and lower values. True is above False."""
         return ~self.categorical | (self.kinds == Kind.BOOLEAN)
+
+    def only(self, columns: NDArray[Any]) -> "Schema":
+        """With nothing on what the other columns held but their kinds. The dicts are new."""
+        kept = set(columns.tolist())
+
+        def facts(part: Any) -> dict[str, Any]:
+            dicts = ((name, value) for name, value in vars(part).items() if isinstance(value, dict))
+            return {name: {j: value[j] for j in value if j in kept} for name, value in dicts}
+
+        words = {j: own if j in kept else [] for j, own in self.vocabularies.items()}
+        changes: Any = facts(self) | {"vocabularies": words}
+        return replace(self, **changes, notation=replace(self.notation, **facts(self.notation)))
 
     def name(self, column: int) -> str:
         """The column's name; `x0`, `x1` and so on if the table had none."""

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
 
@@ -43,6 +44,8 @@ def meaning(text: str) -> Decimal | str:
     Other text means itself, without outer spaces and with its accents composed. Its case counts.
     """
     text = tidy(text)
+    if text[:1] not in "+-.0123456789IiTtFf":  # most words, at a third of the time
+        return text
     if _NUMERAL.fullmatch(text):
         return Decimal(text)
     if day := _MIDNIGHT.fullmatch(text):
@@ -116,6 +119,14 @@ class Matcher:
         """The words that an unseen text could be another spelling of."""
         found = self.by_meaning.get(meaning(text)) or self._by_looks.get(fold(text), [])
         return [self.vocabulary[position] for position in found]
+
+    def with_twins(self, positions: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Those positions, and any of the same meaning. Dropping such a word would make it match its twin."""
+        if len(positions) == len(self.vocabulary):
+            return positions
+        keys = list(map(meaning, self.vocabulary))
+        wanted = {keys[position] for position in positions.tolist()}
+        return np.flatnonzero([key in wanted for key in keys])
 
     def sole_meaning(self, position: int) -> Decimal | str | None:
         """A word's meaning, if every text that has it finds that word."""

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable
 from inspect import cleandoc, signature
-from typing import Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ from gpuami.estimators.hyperparameters import MEANINGS
 from gpuami.tree.file import save_model
 from gpuami.tree.model import Model
 from gpuami.tree.shap import expected_value
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 HARDWARE = ("device", "n_jobs", "memory_limit")
 T = TypeVar("T")
@@ -124,6 +127,16 @@ class Classifier(ClassifierMixin, TableEstimator):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Each row's probability of each of `classes_`."""
         return self._apply(predict.predict_proba, X)
+
+    def drift(self, X: Any) -> "pd.DataFrame":
+        """How `X` differs from the training rows: a row for each tested column, then one for `probabilities`.
+
+        The columns are `feature`; `psi`, the population stability index, of which over 0.25 is large; and
+        the shares of rows that are `missing`, and that hold a value `unseen` in training.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self._apply(predict.drift_report, X)._asdict())
 
     def shap_values(self, X: Any) -> NDArray[np.float64]:
         """Each column's exact contribution to each row's probabilities, shape (rows, columns, classes).

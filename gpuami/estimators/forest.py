@@ -11,6 +11,7 @@ from gpuami.api import predict
 from gpuami.estimators import hyperparameters
 from gpuami.estimators.base import HARDWARE, Classifier
 from gpuami.estimators.trees import AMITreeClassifier
+from gpuami.tree.baseline import trimmed
 from gpuami.tree.paths import path_matrix
 
 
@@ -37,10 +38,11 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         settings = {name: getattr(self, name) for name in (*own, *HARDWARE) if hasattr(self, name)}
         if self.class_weight == "balanced_subsample":  # to a tree, its sample is all the rows
             params["class_weight"] = settings["class_weight"] = "balanced"
-        single = replace(forest, algorithm="ami", params=params, out_of_bag_accuracy=None, gap_shares=None)
+        single = replace(forest, algorithm="ami", params=params, out_of_bag_accuracy=None, baseline=None)
+        trees = (replace(single, trees=[tree]) for tree in forest.trees)
         return [
-            AMITreeClassifier(**settings, prune=False)._adopt(replace(single, trees=[tree]))
-            for tree in forest.trees
+            AMITreeClassifier(**settings, prune=False)._adopt(trimmed(tree, tree.known_baseline))
+            for tree in trees
         ]
 
     def apply(self, X: Any) -> NDArray[np.int32]:

@@ -1,44 +1,88 @@
-"""The rates of missing and unseen values that a model should expect, estimated from its training rows."""
+"""What a model keeps of its training table: the categories that it tests, and how its columns were spread."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.schema import Kind
+from gpuami.data.columns import factorize_sorted, is_instance
+from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
-from gpuami.rules.common import LEAF, STOP
-from gpuami.tree.tree import Tree
+from gpuami.tree.tree import SharedTrees
 
 if TYPE_CHECKING:
     from gpuami.tree.model import Model
+    from gpuami.tree.training_set import TrainingSet
 
-TRAINING_SAMPLE = 1 << 14  # rows
-# A column counts as an identifier if it has at least so many distinct values per row, and so many in all.
-IDENTIFIER_SHARE, IDENTIFIER_VALUES = 0.25, 32
-SCANNED_CELLS = 1 << 15  # at a time
+# A column's bins are its deciles or, if it is unordered, the model's categories; and then these two.
+DECILES, CATEGORY_BINS = 10, 32
+OTHER, MISSING, N_BINS = CATEGORY_BINS, CATEGORY_BINS + 1, CATEGORY_BINS + 2
+MOST_SAMPLED, FEWEST_SAMPLED = 4096, 256  # rows
+BLOCK_CELLS = 1 << 16
 
-# What is counted for each column. A row stops at one column at most.
-STOPPED_MISSING = 0  # at a node that has no branch for missing values
-STOPPED_UNSEEN = 1  # at a node that has no branch for the value
-STOPPED_UNKNOWN = 2  # those of them whose text is not in the column's vocabulary
-ANY_MISSING = 3  # wherever the row went; only in columns that have a branch for missing values
-PASSED_MISSING = 4  # went down such a branch, and reached a leaf
+Floats = NDArray[np.float64]
+# A category's real part is its column's position in `Model.columns`, and its imaginary part is its value.
+# NumPy sorts and searches complex numbers in that order, so one call serves all the columns.
+Categories = NDArray[np.complex128]
 
 
-class Baseline(NamedTuple):
-    """The expected rates. Columns are positions in `Model.columns`.
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The k columns that a model tests, as a sample of the training rows had them.
 
     Attributes:
-        rates: Shape (4, columns): the expected share of rows, from `STOPPED_MISSING` to `ANY_MISSING`.
-        rows: The training rows behind those rates.
+        n_sampled: The rows of the sample.
+        shares: Shape (k, N_BINS): the share of them in each bin, or NaN if that is not known. A column's
+            categories take its first bins in turn. `OTHER` has the values that no branch uses.
+        deciles: Shape (k, DECILES - 1): the upper ends of an ordered column's bins. Like thresholds, they
+            lie midway between two values.
+        categories: Those that some branch uses, ascending.
+        n_others: Shape (k,): how many more each column had. For numbers it is an estimate.
+        novelty: Shape (k,): Good and Turing's estimate of the share of later rows that will have a new value.
     """
 
-    rates: NDArray[np.float64]
-    rows: int
+    n_sampled: int
+    shares: NDArray[np.float16]
+    deciles: Floats
+    categories: Categories
+    n_others: NDArray[np.int64]
+    novelty: Floats
+
+    @classmethod
+    def blank(cls, model: "Model") -> "Baseline":
+        """What the trees alone tell."""
+        k = len(model.columns)
+        shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
+        return cls(1, shares, deciles, _used_categories(model), np.zeros(k, np.int64), np.zeros(k))
+
+    @property
+    def first_category(self) -> NDArray[np.intp]:
+        """Column i's categories are `first_category[i]:first_category[i + 1]`."""
+        return self.categories.real.searchsorted(np.arange(len(self.shares) + 1))
+
+
+def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
+    categories = columns.astype(np.complex128)
+    categories.imag = values + 0.0  # adding 0 clears the sign of -0
+    return categories
+
+
+def _used_categories(model: "Model") -> Categories:
+    flat, is_unordered = model.flat, ~model.schema.is_ordered
+    if is_unordered[model.columns].any():
+        column = flat.column.repeat(np.diff(flat.chained(flat.branch_first, flat.first_branch)))
+        if (chosen := is_unordered.take(column) & (flat.low == flat.high)).any():
+            values, codes = factorize_sorted(flat.low[chosen])
+            pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
+            return as_categories(
+                model.columns.searchsorted(pairs // len(values)), values[pairs % len(values)]
+            )
+    return np.zeros(0, np.complex128)
 
 
 def sample_rows(n_rows: int, most: int) -> NDArray[np.intp]:
@@ -50,110 +94,138 @@ def sample_rows(n_rows: int, most: int) -> NDArray[np.intp]:
 
 
 @cache
-def _offsets(count: int) -> NDArray[np.float64]:
+def _offsets(count: int) -> Floats:
     return np.arange(count, dtype=np.float64) * 0.6180339887 % 1
 
 
-def read_cells(matrix: Matrix, rows: NDArray[Any] | slice, columns: NDArray[Any]) -> NDArray[Any]:
+def read_cells(matrix: Matrix, rows: Any, columns: NDArray[Any]) -> NDArray[Any]:
     """`matrix[rows, columns]` as a dense array on the host."""
+    if is_instance(matrix, "cupy", "ndarray"):
+        with matrix.device:
+            return matrix[rows, columns].get()
     cells = matrix[rows, columns]
-    return cells if isinstance(cells, np.ndarray) else cells.toarray() if is_sparse(cells) else cells.get()
+    return cells.toarray() if is_sparse(cells) else cells
 
 
-def read_block(matrix: Matrix, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
-    """Some ascending rows of some columns."""
-    is_run = rows[-1] - rows[0] == len(rows) - 1
-    return read_cells(matrix, slice(rows[0], rows[-1] + 1) if is_run else rows[:, None], columns)
+def read_columns(matrix: Matrix, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+    """A new array of shape (columns, rows). Both ascend."""
+    if rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+        cells = read_cells(matrix, slice(rows[0], rows[-1] + 1), columns)
+    elif isinstance(matrix, np.ndarray):
+        return matrix.T[columns[:, None], rows]
+    elif is_sparse(matrix):  # SciPy would search for each cell
+        cells = read_cells(matrix[rows], slice(None), columns)
+    else:
+        cells = read_cells(matrix, rows[:, None], columns)
+    return np.ascontiguousarray(cells.T)
 
 
-def value_range(matrix: Matrix, n_wanted: int) -> tuple[float, float]:
-    """An array's least and greatest value, if a pass over it all is quicker than gathering so many cells.
-
-    Both are NaN otherwise, and if a value is missing.
-    """
-    if not isinstance(matrix, np.ndarray) or matrix.size > 16 * n_wanted:
-        return math.nan, math.nan
-    return (low := float(matrix.min())), low if math.isnan(low) else float(matrix.max())
+def _sort(cells: NDArray[Any]) -> None:
+    cells.sort(axis=1, kind="stable" if cells.itemsize == 1 else None)  # a radix sort, for bytes
 
 
-class TestedColumns(NamedTuple):
-    """`Model.columns`, which of them are unordered, which hold text, and `Model.branching_columns`."""
-
-    columns: NDArray[np.intp]
-    categorical: NDArray[np.bool_]
-    text: NDArray[np.bool_]
-    branching: NDArray[np.intp]
-
-    @classmethod
-    def of(cls, model: "Model") -> "TestedColumns":
-        at, schema = model.columns, model.schema
-        return cls(at, schema.categorical[at], schema.kinds[at] == Kind.TEXT.value, model.branching_columns)
-
-
-def gap_shares(
-    tested: TestedColumns, matrix: Matrix, held: NDArray[Any] | None = None
-) -> NDArray[np.float64]:
-    """`Model.gap_shares`, from a sample of the training table.
-
-    The chance of a word that is not in the vocabulary is the share of rows whose word occurs once (Good and
-    Turing's estimate). A column like an identifier gets 1. If `matrix` has only the ascending columns
-    `held`, the others get 0.
-    """
-    (columns, categorical, text, branching), n_rows = tested, min(matrix.shape[0], TRAINING_SAMPLE)
-    shares, wanted = np.zeros((2, len(columns))), categorical.copy()
-    wanted[branching] = True
-    if held is not None:
-        wanted, columns = wanted & np.isin(columns, held), held.searchsorted(columns)
-    (chosen,) = wanted.nonzero()
-    fewest = max(IDENTIFIER_SHARE * n_rows, IDENTIFIER_VALUES)
-    if not len(chosen) or (
-        not text.any() and _has_few_values(*value_range(matrix, n_rows * len(chosen)), fewest)
-    ):
-        return shares
-    rows = sample_rows(matrix.shape[0], n_rows)
-    for at in (chosen[part] for part in pieces(len(chosen), SCANNED_CELLS // n_rows)):
-        cells = np.ascontiguousarray(read_block(matrix, rows, columns[at]).T)
-        shares[0, at] = np.isnan(cells).sum(axis=1) / n_rows
-        low, high = np.array([np.fmin.reduce(cells, axis=1), np.fmax.reduce(cells, axis=1)], np.float64)
-        if (counted := text[at] | (categorical[at] & ~_has_few_values(low, high, fewest))).any():
-            values = np.sort(cells[counted], axis=1, kind="stable" if cells.itemsize == 1 else None)
-            starts = np.ones((len(values), n_rows + 1), bool)
-            starts[:, 1:-1] = values[:, 1:] != values[:, :-1]
-            firsts = starts[:, :-1] & (values == values)
-            once = (firsts & starts[:, 1:]).sum(axis=1) / n_rows * text[at[counted]]
-            shares[1, at[counted]] = np.where(firsts.sum(axis=1) >= fewest, 1, once)
-    return shares
+def find_deciles(cells: NDArray[Any]) -> tuple[Floats, NDArray[np.int64]]:
+    """`Baseline.deciles` and the rows in each bin, for `cells` of shape (columns, rows), which it sorts."""
+    _sort(cells)
+    (k, n), counts = cells.shape, np.zeros((len(cells), N_BINS), np.int64)
+    if np.isnan(cells[:, -1]).any():
+        counts[:, MISSING] = np.isnan(cells).sum(axis=1)
+    present, start = n - counts[:, MISSING, None], n * np.arange(k)[:, None]
+    # A bin ends where the values next rise, or where they last did.
+    rises = np.ones((k, n), bool)
+    np.less(cells[:, :-1], cells[:, 1:], out=rises[:, :-1])
+    (ends,) = rises.ravel().nonzero()
+    wanted = ends.searchsorted(start + (np.arange(1, DECILES) * present - 1) // DECILES)
+    last = ends.searchsorted(start + n - 1) - 1
+    is_cut, ends = last >= ends.searchsorted(start), ends[np.minimum(wanted, last)]
+    sides = cells.take([ends, ends + 1], mode="clip").astype(np.float64).clip(-1e308, 1e308) / 2
+    below = np.where(is_cut, ends + 1 - start, present)
+    counts[:, : DECILES - 1], counts[:, DECILES - 1 : DECILES] = below, present
+    counts[:, 1:DECILES] -= below
+    return np.where(is_cut, sides[0] + sides[1] + 0.0, np.inf), counts
 
 
-def _has_few_values(low: Any, high: Any, fewest: float) -> Any:
-    """Whether `low` and `high` are whole and span under `fewest` numbers, so the values need no counting."""
-    return (high < low + fewest - 1) & (np.rint(low) == low) & (np.rint(high) == high)
+def count_numbers(cells: NDArray[Any], deciles: Floats) -> NDArray[np.int64]:
+    """The rows in each bin, shape (columns, N_BINS)."""
+    bins = np.isnan(cells) * np.uint8(MISSING)
+    for edge in deciles.T:
+        bins += (cells > edge[:, None]).view(np.uint8)
+    bins = bins + N_BINS * np.arange(len(cells))[:, None]
+    return np.bincount(bins.ravel(), minlength=N_BINS * len(cells)).reshape(-1, N_BINS)
 
 
-def _stop_counts(tree: Tree, columns: NDArray[np.intp]) -> NDArray[np.float64]:
-    """For each column, about how many training rows would have stopped, had each been left out in turn.
-
-    Only a row whose value occurs once in its node would. A child with b values has at most b - 1 such rows,
-    or b if it has only b rows. One more is added for each node, so that no expected rate is 0.
-    """
-    first, low, high, child, missing = tree.branches
-    values = np.bincount(child, minlength=tree.n_nodes)[1:]
-    once = np.bincount(tree.parent[1:], (values - (values < tree.sizes[1:])).clip(min=0), tree.n_nodes)
-    nodes = np.flatnonzero(np.diff(first))
-    covers_all = np.zeros(tree.n_nodes, bool)
-    covers_all[nodes] = (np.diff(first)[nodes] <= 2) & (low[first[nodes]] == -np.inf)
-    covers_all[nodes] &= high[first[nodes + 1] - 1] == np.inf
-    splits = tree.column != LEAF
-    at = columns.searchsorted(tree.column[splits])
-    weights = (missing == STOP), (once + 1) * ~covers_all
-    return np.array([np.bincount(at, weight[splits], len(columns)) for weight in weights])
+def distinct_values(cells: NDArray[Any], columns: NDArray[np.intp]) -> tuple[Categories, NDArray[np.intp]]:
+    """The values that are present in `cells`, which it sorts, and the rows of each."""
+    _sort(cells)
+    n, is_first = cells.shape[1], np.ones(cells.size + 1, bool)
+    is_missing, values = np.isnan(cells).ravel(), cells.ravel()
+    is_first[1:-1] = (values[1:] != values[:-1]) & ~is_missing[:-1]
+    is_first[::n] = True
+    (bounds,) = is_first.nonzero()
+    starts, sizes = bounds[:-1], bounds[1:] - bounds[:-1]
+    present = ~is_missing[starts]
+    return as_categories(columns[starts // n], values[starts])[present], sizes[present]
 
 
-def make_baseline(model: "Model") -> Baseline:
-    rates, rows = np.ones((ANY_MISSING + 1, len(model.columns))), int(model.trees[0].sizes[0])
-    if model.gap_shares is not None:
-        missing, unseen = model.gap_shares
-        stops = np.mean([_stop_counts(tree, model.columns) for tree in model.trees], axis=0) / rows
-        rates[STOPPED_MISSING], rates[ANY_MISSING] = np.minimum(missing, stops[0]), missing
-        rates[STOPPED_UNSEEN], rates[STOPPED_UNKNOWN] = np.where(unseen == 1, 1, stops[1]), unseen
-    return Baseline(rates, min(rows, TRAINING_SAMPLE))
+def category_bins(values: Categories, known: Categories) -> NDArray[np.intp]:
+    """The bin of each value."""
+    at = known.searchsorted(values)
+    is_known = known.searchsorted(values, "right") > at
+    return np.where(is_known, (at - known.real.searchsorted(values.real)) % CATEGORY_BINS, OTHER)
+
+
+def summarised(model: "Model", training: "TrainingSet", read: Callable[[Any, Any], NDArray[Any]]) -> "Model":
+    """A newly grown model with its baseline, and `trimmed`. `read` is `read_columns` of its table."""
+    rows = training.weighting.listed if training.weighting else training.rows
+    baseline, columns = Baseline.blank(model), model.columns
+    # The sample shrinks as the tested columns grow, so that it costs little beside finding them.
+    sample = rows[
+        sample_rows(len(rows), max(int(MOST_SAMPLED / math.sqrt(len(columns) or 1)), FEWEST_SAMPLED))
+    ]
+    n, is_ordered, counts = len(sample), model.schema.is_ordered[columns], np.zeros(baseline.shares.shape)
+    for part in pieces(len(columns), BLOCK_CELLS // n):
+        cells, at = read(sample, columns[part]), np.arange(part.start, part.stop)
+        if len(ordered := at[is_ordered[part]]):
+            numbers = cells if len(ordered) == len(at) else cells[is_ordered[part]]
+            baseline.deciles[ordered], counts[ordered] = find_deciles(numbers)
+        if len(unordered := at[~is_ordered[part]]):
+            values, sizes = distinct_values(cells[~is_ordered[part]], unordered)
+            owner, bins = values.real.astype(np.intp), category_bins(values, baseline.categories)
+            np.add.at(counts, (owner, bins), sizes)
+            counts[unordered, MISSING] = n - counts[unordered].sum(axis=1)
+            baseline.novelty[unordered] = (np.bincount(owner, sizes == 1, len(columns))[unordered] + 1) / (
+                n + 1
+            )
+            # A value that the sample has once stands for others that it lacks.
+            np.add.at(baseline.n_others, owner, (bins == OTHER) * np.where(sizes == 1, len(rows) // n, 1))
+    baseline.shares[:] = counts / n
+    return trimmed(model, replace(baseline, n_sampled=n))
+
+
+def trimmed(model: "Model", baseline: Baseline) -> "Model":
+    """The model with that baseline, and with only the words and other facts that prediction needs."""
+    schema, flat, columns = model.schema.only(model.columns), model.flat, model.columns
+    categories, n_others, first = (
+        baseline.categories.copy(),
+        baseline.n_others.copy(),
+        baseline.first_category,
+    )
+    renumbered = {}
+    for column, words in schema.vocabularies.items():
+        if words:
+            at = columns.searchsorted(column)
+            codes = categories.imag[first[at] : first[at + 1]]
+            if len(kept := Matcher(words).with_twins(codes.astype(np.intp))) < len(words):
+                renumbered[column] = np.bincount(kept, minlength=len(words)).cumsum() - 1.0
+                schema.vocabularies[column] = [words[code] for code in kept.tolist()]
+                codes[:], n_others[at] = kept.searchsorted(codes), len(words) - len(codes)
+    trees = model.trees
+    if renumbered:
+        low, high = flat.low.copy(), flat.high.copy()
+        owner = flat.column.repeat(np.diff(flat.chained(flat.branch_first, flat.first_branch)))
+        for column, new_codes in renumbered.items():
+            (chosen,) = ((owner == column) & (low == high)).nonzero()
+            low[chosen] = high[chosen] = new_codes[low[chosen].astype(np.intp)]
+        trees = SharedTrees(flat._replace(low=low, high=high))
+    baseline = replace(baseline, categories=categories, n_others=n_others)
+    return replace(model, schema=schema, trees=trees, baseline=baseline)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.schema import DURATION, RULES, UNIT_SIGNS, Kind, Schema
 from gpuami.rules.common import LEAF, STOP
+from gpuami.tree.baseline import Baseline
 from gpuami.tree.model import Model
 from gpuami.tree.params import ALGORITHM_PARAMS
 
@@ -56,10 +57,18 @@ def check_model(model: Model, stored: StoredTrees) -> None:
     _check_links(stored, model.schema.n_columns)
     _check_intervals(stored, model.schema)
     _check_counts(stored, len(model.classes))
-    if model.gap_shares is not None:
-        n_tested = len(np.unique(stored.column[stored.column != LEAF]))
-        require(model.gap_shares.shape == (2, n_tested), "the shares of gaps do not match the tested columns")
-        require((model.gap_shares >= 0) & (model.gap_shares <= 1), "a share of gaps is out of range")
+    if model.baseline:
+        _check_baseline(model.baseline, len(np.unique(stored.column[stored.column != LEAF])))
+
+
+def _check_baseline(b: Baseline, n_tested: int) -> None:
+    lengths = len(b.shares), len(b.deciles), len(b.n_others), len(b.novelty)
+    require(lengths == (n_tested,) * 4, "the baseline does not match the tested columns")
+    require(type(b.n_sampled) is int and 1 <= b.n_sampled <= MAX_ROWS, "the baseline has no rows")
+    require(~((b.shares < 0) | (b.shares > 1)), "a share of the baseline is out of range")
+    require((b.n_others >= 0) & (b.n_others <= MAX_ROWS), "a number of values is out of range")
+    require(np.isin(b.categories.real, np.arange(n_tested)), "a category has no column")
+    require(np.sort(b.categories) == b.categories, "the categories are out of order")
 
 
 def _is_number(value: Any, most: float) -> bool:

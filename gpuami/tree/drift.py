@@ -1,209 +1,301 @@
-"""Drift: new rows that meet missing or unseen values far more often than training makes plausible."""
+"""How new rows differ from those of training, and whether they are plainly broken."""
 
-import math
-from collections.abc import Iterator
+import inspect
+import warnings
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.matching import Rows
 from gpuami.data.phrases import counted, listed
-from gpuami.data.schema import Kind
+from gpuami.data.spelling import UNSEEN, matcher
+from gpuami.devices.base import is_sparse
 from gpuami.devices.memory import pieces
 from gpuami.rules.common import LEAF
 from gpuami.tree.baseline import (
-    ANY_MISSING,
-    PASSED_MISSING,
-    SCANNED_CELLS,
-    STOPPED_MISSING,
-    STOPPED_UNKNOWN,
-    STOPPED_UNSEEN,
-    read_block,
+    BLOCK_CELLS,
+    CATEGORY_BINS,
+    MISSING,
+    MOST_SAMPLED,
+    N_BINS,
+    OTHER,
+    Categories,
+    Floats,
+    category_bins,
+    count_numbers,
+    distinct_values,
+    find_deciles,
     read_cells,
+    read_columns,
     sample_rows,
-    value_range,
 )
 from gpuami.tree.model import Model
-from gpuami.tree.tree import Tree
+from gpuami.tree.precision import NARROW
 
-# A change is drift if it affects more than LEAST_SHARE of the rows and more than a HANDFUL of them, and a
-# test at the level SIGNIFICANCE shows its rate to be over FAR times the rate in training.
-LEAST_SHARE, HANDFUL, FAR, SIGNIFICANCE = 0.05, 10, 2.0, 1e-4
-SAMPLED_ROWS, SAMPLED_TREES = 4096, 8
-FIRST_LOOK = 256  # rows; a sampled tally skips the columns that have no missing value in so many
+HANDFUL = 10  # rows
+FEW, RARELY = 0.05, 0.01  # shares of the rows
+ROWS_PER_IDENTIFIER = 4  # a column with no more training rows to a value, and many values, is an identifier
+LARGE_INDEX = 0.25  # the usual mark of a population that has changed
+WATCHED_TREES = 10
+SAMPLED_ROWS = 2048
+GLANCE_CELLS, FEWEST_GLANCED, MOST_GLANCED = 4096, 16, 256  # and rows
+MOST_STRANGERS = 1000  # new values of a column that are told apart
 
 
 class DriftWarning(UserWarning):
-    """New rows have far more missing or unseen values than the training rows made plausible."""
+    """A column of new rows is plainly broken: emptied, or full of values that training never saw."""
+
+
+class Report(NamedTuple):
+    """A row for each tested column, and a last for the probabilities. All but `feature` may be NaN."""
+
+    feature: list[str]
+    psi: Floats
+    missing: Floats
+    unseen: Floats
+
+
+class OddSpelling(NamedTuple):
+    """An unseen word of a column, and the categories that it could be another spelling of."""
+
+    column: str
+    text: str
+    alike: list[str]
+    rows: int
 
 
 def read_values(table: Rows, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
-    """Some rows' values in some of the model's tested columns, which broadcast against them."""
-    return read_cells(table.matrix, rows, table.places(columns))
+    """Each of some rows' value in its own one of the model's tested columns."""
+    return read_cells(table.matrix, rows, table.places(columns)).ravel()
 
 
-def far_above(share: Any, rows: int, rate: Any, training_rows: int) -> Any:
-    """Whether a share of new rows is significantly more than `FAR` times a rate in training.
+def stability_index(then: Floats, now: Floats, n_then: int, n_now: int) -> tuple[Floats, Floats]:
+    """The population stability index of each row of shares, and the mean that chance alone would give it.
 
-    Given their sum, two Poisson counts are binomial. The p-value is Chernoff's bound on that tail,
-    exp(-divergence), which holds for small counts too and treats the training rate as an estimate.
+    A share counts as at least half a row of the smaller sample, so that an empty bin is not infinite.
     """
-    above = share > FAR * rate
-    if not above.any():
-        return above
-    new, old = share * rows + 1e-9, rate * training_rows + 1e-9
-    expected = (new + old) * FAR * rows / (FAR * rows + training_rows)
-    divergence = new * np.log(new / expected) + old * np.log(old / (new + old - expected))
-    return above & (divergence > -math.log(SIGNIFICANCE))
+    chance = (np.count_nonzero(then + now, axis=1) - 1) * (1 / n_then + 1 / n_now)
+    then, now = (np.maximum(shares, 0.5 / min(n_then, n_now)) for shares in (then, now))
+    return ((now - then) * np.log(now / then)).sum(axis=1), chance
 
 
 @dataclass
 class Tally:
-    """What new rows met on their way down a model's trees. A forest's counts are means over its trees.
+    """Counts of new rows, for one model. Columns are positions in `Model.columns`.
 
     Attributes:
-        sampled: Whether to look at only some of the rows and trees, which takes next to no time.
-        rows: All the rows.
-        seen: Those that were looked at.
-        counts: Shape (5, len(model.columns)), scaled up to `rows`. 0 until there is something to count.
+        glances: Whether to count only what `faults` needs, on a sample, which takes next to no time.
+        counts: Shape (columns, N_BINS): the rows in each bin of the baseline. 0 until there are some.
+        strangers: For each unordered column, the rows of each value that no branch uses.
+        ends: The rows that end at each node of the first `WATCHED_TREES` trees. Likewise 0 at first.
+        stops: Shape (2, columns): those that end short of a leaf at a missing value, and at an unseen one.
     """
 
-    sampled: bool = False
+    glances: bool = False
     rows: int = 0
-    seen: int = 0
-    counts: Any = field(default=0, repr=False)
+    counts: Any = 0
+    strangers: defaultdict[int, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
+    ends: Any = 0
+    stops: Any = 0
 
     def merge(self, other: "Tally") -> None:
         self.rows += other.rows
-        self.seen += other.seen
-        self.counts = self.counts + other.counts
+        self.counts, self.ends = self.counts + other.counts, self.ends + other.ends
+        self.stops = self.stops + other.stops
+        for at, values in other.strangers.items():
+            self.strangers[at].update(values)
 
-    def n_watched(self, model: Model) -> int:
-        return min(len(model.trees), SAMPLED_TREES) if self.sampled else len(model.trees)
+    def count_values(self, model: Model, table: Rows) -> None:
+        matrix, baseline, n = table.matrix, model.known_baseline, table.matrix.shape[0]
+        self.rows += n
+        if not n or not len(model.columns):
+            return
+        is_wanted: Any = _suspects(model, table) if self.glances else np.True_
+        if not is_wanted.any():
+            return
+        # The zeros of a sparse table are too many to count them all.
+        rows = sample_rows(n, SAMPLED_ROWS if self.glances or is_sparse(matrix) else n)
+        is_ordered, places = model.schema.is_ordered[model.columns], table.places(model.columns)
+        ordered, unordered = (np.flatnonzero(is_wanted & kind) for kind in (is_ordered, ~is_ordered))
+        counts, weight, step = np.zeros((len(places), N_BINS)), n / len(rows), BLOCK_CELLS // len(rows)
+        for at in (ordered[part] for part in pieces(len(ordered), step)):
+            counts[at] = count_numbers(read_columns(matrix, rows, places[at]), baseline.deciles[at])
+        known = _rounded(baseline.categories, model, table)
+        for at in (unordered[part] for part in pieces(len(unordered), step)):
+            values, sizes = distinct_values(read_columns(matrix, rows, places[at]), at)
+            owner, bins = values.real.astype(np.intp), category_bins(_rounded(values, model, table), known)
+            np.add.at(counts, (owner, bins), sizes)
+            counts[at, MISSING] = len(rows) - counts[at].sum(axis=1)
+            for value, size in zip(
+                values[bins == OTHER].tolist(), sizes[bins == OTHER].tolist(), strict=True
+            ):
+                own, found = self.strangers[place := int(value.real)], {value.imag: size}
+                if len(own) < baseline.n_others[place] + MOST_STRANGERS:
+                    if value.imag == UNSEEN and (column := model.columns[place]) in model.schema.vocabularies:
+                        found = table.unseen_words(column, rows) or found
+                    own.update({name: weight * size for name, size in found.items()})
+        self.counts = self.counts + weight * counts
 
-    def watch(self, model: Model, table: Rows, ends: NDArray[np.int32]) -> None:
-        """Counts the rows, given the node at which each ends in each of the first `n_watched` trees."""
-        n_trees, n_rows = ends.shape
-        rows = sample_rows(n_rows, SAMPLED_ROWS if self.sampled else n_rows)
-        self.rows += n_rows
-        self.seen += len(rows)
-        weight = n_rows / max(len(rows), 1)
-        looked_at = ends if len(rows) == n_rows else ends.take(rows, axis=1)
-        columns = model.flat.column.take(looked_at + model.flat.first_node[:n_trees, None]).ravel()
+    def count_ends(self, model: Model, table: Rows, ends: NDArray[np.int32]) -> None:
+        """`ends` is as in `Routed`."""
+        first, k = model.flat.first_node, len(model.columns)
+        nodes = (ends + first[: len(ends), None]).ravel()
+        self.ends = self.ends + np.bincount(nodes, minlength=first[len(ends)])
+        columns, stops = model.flat.column.take(nodes), np.zeros(2 * k)
         if len(stopped := (columns != LEAF).nonzero()[0]):
-            columns = columns[stopped]
-            values = read_values(table, rows[stopped % len(rows)], columns).ravel()
-            causes = np.where(values != values, STOPPED_MISSING, STOPPED_UNSEEN)
-            self._add(model, causes, columns, weight / n_trees)
-            if model.schema.vocabularies:
-                unknown = (values < 0) & (model.schema.kinds[columns] == Kind.TEXT)
-                self._add(model, STOPPED_UNKNOWN, columns[unknown], weight / n_trees)
-        suspects, lacking = self._count_missing(model, table, rows, weight)
-        for number in range(min(n_trees, len(lacking))):
-            traced = lacking[number::n_trees]  # each row is traced in one tree
-            passed = _first_missing(model.trees[number], table, traced, ends[number, traced], suspects)
-            self._add(model, PASSED_MISSING, passed[passed != LEAF], weight)
+            is_present = ~np.isnan(read_values(table, stopped % ends.shape[1], columns[stopped]))
+            stops += np.bincount(k * is_present + model.columns.searchsorted(columns[stopped]), None, 2 * k)
+        self.stops = self.stops + stops.reshape(2, k) / len(ends)
 
-    def _add(self, model: Model, what: Any, columns: NDArray[Any], weight: float) -> None:
-        counts = self._table(model).reshape(-1)
-        places = what * len(model.columns) + model.columns.searchsorted(columns)
-        counts += weight * np.bincount(places, minlength=len(counts))
-
-    def _table(self, model: Model) -> NDArray[np.float64]:
-        if isinstance(self.counts, int):
-            self.counts = np.zeros((PASSED_MISSING + 1, len(model.columns)))
-        return self.counts
-
-    def _count_missing(
-        self, model: Model, table: Rows, rows: NDArray[np.intp], weight: float
-    ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """Counts missing values in the columns that have a branch for them, where no row would stop.
-
-        Returns the columns whose rate is over halfway to drift, and the rows that have a gap in those.
-        """
-        nothing, at = rows[:0], model.branching_columns
-        n_cells = len(rows) * len(at)
-        may_lack = n_cells and table.matrix.dtype.kind == "f"
-        if not may_lack or not math.isnan(value_range(table.matrix, n_cells)[0]):
-            return nothing, nothing
-        if self.sampled and n_cells > SCANNED_CELLS:
-            some = rows[sample_rows(len(rows), FIRST_LOOK)]
-            at = at[sum(mask.sum(axis=0) for mask in _missing(table, some, model.columns[at])) > 0]
-        counts = sum(mask.sum(axis=0) for mask in _missing(table, rows, model.columns[at]))
-        if not np.any(counts):
-            return nothing, nothing
-        self._table(model)[ANY_MISSING, at] += weight * counts
-        rate = 1.0 if model.gap_shares is None else model.gap_shares[0, at]
-        suspect = counts / len(rows) > (rate + np.minimum(FAR * rate, 1 - (1 - rate) / FAR)) / 2
-        if counts @ suspect <= self.sampled * LEAST_SHARE * len(rows):
-            return nothing, nothing
-        columns = model.columns[at[suspect]]
-        return columns, rows[np.concatenate([mask.any(axis=1) for mask in _missing(table, rows, columns)])]
-
-    def stopped(self, model: Model) -> dict[str, dict[str, int]]:
-        """For each column, how many rows stopped at a `missing` value and how many at an `unseen` one."""
-        missing, unseen = np.ceil(self._table(model)[:STOPPED_UNKNOWN].round(6)).astype(int)
-        return {
+    def stopped(self, model: Model) -> tuple[int, dict[str, dict[str, int]]]:
+        """The rows that stop in the average tree, in all and by column and cause, the most first."""
+        stops = self.stops + np.zeros((2, len(model.columns)))
+        missing, unseen = np.ceil(stops.round(6)).astype(int)
+        return int(np.ceil(stops.sum().round(6))), {
             model.schema.name(model.columns[at]): {"missing": int(missing[at]), "unseen": int(unseen[at])}
             for at in np.argsort(-(missing + unseen), kind="stable")[: np.count_nonzero(missing + unseen)]
         }
 
-    def n_stopped(self, model: Model) -> int:
-        return math.ceil(self._table(model)[:STOPPED_UNKNOWN].sum().round(6))
+    def _shares(self, model: Model) -> tuple[Floats, Floats]:
+        """Each bin's share of the rows, in training and now."""
+        then = model.known_baseline.shares.astype(np.float64)
+        return then, np.zeros_like(then) + self.counts / (self.rows or np.nan)
 
-    def drift(self, model: Model) -> str | None:
-        """What has drifted, in words, if anything has."""
-        least = max(LEAST_SHARE * self.rows, HANDFUL)
-        if isinstance(self.counts, int) or model.gap_shares is None:
-            return None
-        if self.counts[:STOPPED_UNKNOWN].sum() + self.counts[PASSED_MISSING].sum() <= least:
-            return None
-        shares, (rates, trained) = self.counts / self.rows, model.baseline
-        # Small changes in many columns are tested together, but an identifier would hide them all.
-        tested = rates[:ANY_MISSING] < 1
-        stops, expected = shares[:ANY_MISSING] * tested, rates[:ANY_MISSING] * tested
-        together = far_above(stops.sum(axis=1), self.seen, expected.sum(axis=1), trained)[:, None]
-        far = far_above(stops, self.seen, expected, trained) | together & (stops > FAR * expected)
-        emptied = far_above(shares[ANY_MISSING], self.seen, rates[ANY_MISSING], trained)
-        # A rate above a half cannot double, so also test whether the values that are present have halved.
-        emptied |= (shares[ANY_MISSING] > rates[ANY_MISSING] + LEAST_SHARE) & far_above(
-            (1 - rates[ANY_MISSING]), trained, (1 - shares[ANY_MISSING]).clip(min=0), self.seen
+    def _unseen(self, model: Model, then: Floats, now: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each column's share of values that training never saw, and whether it has any for sure.
+
+        The model does not hold the values that no branch uses, only how many there were and their share.
+        So it takes as many strangers for those, if some part of the training table could be so full of them.
+        """
+        n_others, surely = model.known_baseline.n_others, now[:, OTHER].copy()
+        for at, values in self.strangers.items():
+            surely[at] -= sum(size for _, size in values.most_common(n_others[at])) / self.rows
+        is_sure = surely * self.rows > max(HANDFUL, RARELY * self.rows)
+        is_sure |= RARELY * now[:, OTHER] > then[:, OTHER]
+        excess = (now[:, OTHER] - then[:, OTHER]) * (is_sure | (_n_values(model) > CATEGORY_BINS))
+        return np.fmax(surely, excess).clip(min=0).round(9), is_sure
+
+    def faults(self, model: Model) -> dict[str, str]:
+        """For each column that is plainly broken, what is wrong with it."""
+        if self.rows <= HANDFUL or not np.any(self.counts):
+            return {}
+        (then, now), n_values = self._shares(model), _n_values(model)
+        unseen, is_sure = self._unseen(model, then, now)
+        is_emptied = (now[:, MISSING] > 0.5) & (then[:, MISSING] < RARELY)
+        # Of many values some are always new, and of an identifier's all may be.
+        known_then, known_now = (1 - shares[:, OTHER] - shares[:, MISSING] for shares in (then, now))
+        is_replaced = (known_now < FEW * known_then) & (known_now < FEW * now[:, OTHER])
+        is_renamed = is_sure & (unseen * self.rows > HANDFUL + 0.5) & ~np.isnan(then[:, OTHER])
+        is_renamed &= np.where(
+            n_values <= CATEGORY_BINS,
+            unseen > FEW + 2 * model.known_baseline.novelty,  # a small table shows only some of the values
+            is_replaced & ~_is_identifier(model),
         )
-        stops = stops * far
-        missing = np.where(emptied, shares[STOPPED_MISSING] + shares[PASSED_MISSING], stops[STOPPED_MISSING])
-        affected = np.array([missing, np.maximum(stops[STOPPED_UNSEEN], stops[STOPPED_UNKNOWN])])
-        if affected.sum() * self.rows <= least + 1e-6:
-            return None
+        faults = {}
+        for at in np.flatnonzero(is_emptied | is_renamed).tolist():
+            what = f"is missing in {now[at, MISSING]:.0%}"
+            if not is_emptied[at]:
+                what = f"has values that training never saw in {unseen[at]:.0%}"
+            name = model.schema.name(model.columns[at])
+            faults[name] = f"{name!r} {what} of {counted(self.rows, 'row')}"
+        return faults
 
-        def cause(index: int) -> str:
-            kind, at = divmod(index, len(model.columns))
-            name, what = model.schema.name(model.columns[at]), ("is missing", "has unseen values")[kind]
-            return f"{name!r} {what} ({affected[kind, at]:.0%})"
+    def warn_of_faults(self, model: Model) -> None:
+        if faults := self.faults(model):
+            # scikit-learn's inspection tools make up rows, such as with one value all down a column.
+            callers = (frame.frame.f_globals.get("__name__", "") for frame in inspect.stack(0))
+            if not any(name.startswith("sklearn.inspection") for name in callers):
+                message = f"{listed(list(faults.values()), 3, str)}. Prepare the data as for training."
+                warnings.warn(message, DriftWarning, stacklevel=6)
 
-        order = np.argsort(-affected.ravel(), kind="stable")[: np.count_nonzero(affected)].tolist()
-        return (
-            f"{min(affected.sum(), 1):.0%} of {counted(self.rows, 'row')} met a missing or unseen value "
-            f"where training had far fewer: {listed(order, 3, cause)}"
-        )
+    def odd_spellings(self, model: Model) -> list[OddSpelling]:
+        return [
+            OddSpelling(model.schema.name(column), word, alike, round(size))
+            for at, column in enumerate(model.columns.tolist())
+            for word, size in self.strangers.get(at, Counter()).most_common(MOST_STRANGERS)
+            if isinstance(word, str) and (alike := matcher(model.schema, column).resembling(word))
+        ]
+
+    def report(self, model: Model) -> tuple[Report, NDArray[np.bool_]]:
+        """Also whether each index is large, even allowing for chance."""
+        (then, now), n_rows = self._shares(model), self.rows or 1
+        by_column = stability_index(then, now, model.known_baseline.n_sampled, n_rows)
+        by_score = stability_index(*self._score_shares(model), model.n_rows, n_rows)
+        psi, chance = np.concatenate([by_column, by_score], axis=1)
+        names = [*map(model.schema.name, model.columns.tolist()), "probabilities"]
+        shares = (np.append(share, 0) for share in (now[:, MISSING], self._unseen(model, then, now)[0]))
+        return Report(names, psi, *shares), psi > LARGE_INDEX + 3 * chance
+
+    def _score_shares(self, model: Model) -> tuple[Floats, Floats]:
+        """By decile of the later class's probability, or among more classes by the likeliest.
+
+        A forest's trees are pooled and not averaged, since its mean flatters the rows that it was fitted on.
+        """
+        trees = model.trees[:WATCHED_TREES]
+        sizes = np.concatenate([tree.sizes * (tree.column == LEAF) for tree in trees])
+        if len(model.classes) == 2:
+            scores = np.concatenate([model.weigh(model.node_probabilities(tree))[:, 1] for tree in trees])
+            sample = sizes.cumsum().searchsorted(sample_rows(sizes.sum(), MOST_SAMPLED), "right")
+            bins = find_deciles(scores[None, sample])[0][0].searchsorted(scores)
+        else:
+            bins = np.concatenate(list(map(model.likeliest_classes, trees))) % CATEGORY_BINS
+        then, now = (np.bincount(bins, rows + 0 * sizes)[None] for rows in (sizes, self.ends))
+        return then / then.sum(), now / (now.sum() or np.nan)
 
 
-def _missing(table: Rows, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Iterator[NDArray[np.bool_]]:
-    """Which of those cells are missing, some rows at a time."""
-    for part in pieces(len(rows), SCANNED_CELLS // len(columns)) if len(columns) else ():
-        yield np.isnan(read_block(table.matrix, rows[part], table.places(columns)))
+def _suspects(model: Model, table: Rows) -> NDArray[np.bool_]:
+    """Which columns may be broken, by a glance at a few rows. Every prediction pays for this."""
+    if "suspects" not in model.prepared:
+        baseline = model.known_baseline
+        # A hash table of the categories, and of NaN. Its rare mistakes only hide a suspect's rows.
+        known, at = baseline.categories, np.flatnonzero(~model.schema.is_ordered[model.columns])
+        is_new = np.ones(1 << max(16, (16 * len(known)).bit_length()), bool)
+        for columns, values in (known.real.astype(np.intp), known.imag), (at, np.full(len(at), np.nan)):
+            is_new[_hashed(columns, values, len(is_new))] = False
+        usual = baseline.shares[at, OTHER].astype(np.float64)
+        limits = np.where(_n_values(model)[at] > CATEGORY_BINS, (1 + usual) / 2, usual + FEW / 2)
+        limits[_is_identifier(model)[at]] = np.inf
+        model.prepared["suspects"] = at, is_new, limits, baseline.shares[:, MISSING] < RARELY
+    (at, is_new, limits, was_full), matrix = model.prepared["suspects"], table.matrix
+    suspects = np.zeros(len(was_full), bool)
+    if len(at) or matrix.dtype.kind == "f":
+        most = min(max(GLANCE_CELLS // len(suspects), FEWEST_GLANCED), MOST_GLANCED)
+        rows = sample_rows(matrix.shape[0], most if len(at) else FEWEST_GLANCED)
+        cells = read_columns(matrix, rows, table.places(model.columns))
+        if np.isnan(cells.min()):
+            suspects = was_full & (np.isnan(cells).sum(axis=1) > len(rows) / 4)
+        if len(at):
+            new = is_new.take(_hashed(at[:, None], cells[at], len(is_new)))
+            suspects[at] |= new.sum(axis=1) > limits * len(rows)
+    return suspects
 
 
-def _first_missing(
-    tree: Tree, table: Rows, rows: NDArray[np.intp], nodes: NDArray[np.int32], columns: NDArray[np.intp]
-) -> NDArray[np.int32]:
-    """For each row that reached a leaf, the first of `columns` on its path that it lacks; else `LEAF`."""
-    found, moving = np.full(len(rows), LEAF, np.int32), np.flatnonzero(tree.column[nodes] == LEAF)
-    is_wanted = np.isin(tree.column, columns)
-    while len(moving := moving[nodes[moving] > 0]):
-        nodes[moving] = tree.parent[nodes[moving]]
-        if len(asked := moving[is_wanted[nodes[moving]]]):
-            asked = asked[np.isnan(read_values(table, rows[asked], tree.column[nodes[asked]]).ravel())]
-            found[asked] = tree.column[nodes[asked]]
-    return found
+@np.errstate(over="ignore")
+def _hashed(columns: NDArray[np.intp], values: NDArray[Any], size: int) -> NDArray[np.uint32]:
+    """Knuth's multiplicative hash, below a `size` that is a power of 2."""
+    keys = values.astype(np.float32).view(np.uint32) + columns.astype(np.uint32)
+    return keys * np.uint32(2654435761) >> np.uint32(33 - size.bit_length())
+
+
+def _n_values(model: Model) -> NDArray[np.int64]:
+    """The distinct values of each unordered column in training."""
+    return np.diff(model.known_baseline.first_category) + model.known_baseline.n_others
+
+
+def _is_identifier(model: Model) -> NDArray[np.bool_]:
+    return _n_values(model) > max(CATEGORY_BINS, (model.n_rows - 1) // ROWS_PER_IDENTIFIER)
+
+
+def _rounded(categories: Categories, model: Model, table: Rows) -> Categories:
+    """To the precision that training and the new rows share."""
+    if table.bits is None:
+        return categories
+    columns, categories = model.columns[categories.real.astype(np.intp)], categories.copy()
+    bits = np.minimum(table.bits[columns], model.schema.bits[columns])
+    with np.errstate(over="ignore"):
+        for width, dtype in NARROW.items():
+            categories.imag[bits == width] = categories.imag[bits == width].astype(dtype)
+    return categories

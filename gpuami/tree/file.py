@@ -22,9 +22,10 @@ from gpuami.data.schema import Notation, Schema
 from gpuami.devices.flat import FlatTrees
 from gpuami.devices.level import offsets
 from gpuami.files.atomic import atomic_write
+from gpuami.tree.baseline import DECILES, N_BINS, Baseline
 from gpuami.tree.branch_steps import in_full, shortened
 from gpuami.tree.checks import StoredTrees, check_model, require
-from gpuami.tree.migration import upgrade
+from gpuami.tree.migration import completed, upgrade
 from gpuami.tree.model import Model
 from gpuami.tree.tree import SharedTrees
 
@@ -36,7 +37,11 @@ DTYPES = {
     "categorical": "u1",
     "float_bits": "u1",
     "class_weight": "<f8",
-    "gap_shares": "<f8",
+    "shares": "<f2",
+    "deciles": "<f8",
+    "categories": "<c16",
+    "n_others": "<i8",
+    "novelty": "<f8",
     "n_nodes": "<i4",
     "parent": "<i4",
     "column": "<i4",
@@ -72,7 +77,8 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     except ValueError as error:
         raise ValueError(f"the model cannot be saved: {error}") from None
     values = _fields_of(model) | _fields_of(schema) | _fields_of(schema.notation)
-    del values["schema"], values["notation"], values["trees"]
+    values |= _fields_of(model.baseline) if model.baseline else {}
+    del values["schema"], values["notation"], values["trees"], values["baseline"]
     values |= stored._asdict() | shortened(stored) | {"format": FORMAT, "classes": classes}
     values |= {name: sorted(values[name].items()) for name in _BY_COLUMN}
     header = {name: value for name, value in values.items() if name not in DTYPES}
@@ -80,7 +86,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     text = json.dumps(header, sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=_plain)
     members = {HEADER: text.encode("utf-8", "surrogatepass"), "classes": class_bytes}
     for name, dtype in DTYPES.items():
-        if values[name] is not None:
+        if values.get(name) is not None:
             members[name] = np.asarray(values[name], dtype).tobytes()
     with atomic_write(path, "wb") as file:
         file.write(_seal(members))
@@ -152,14 +158,16 @@ def _unpack(header: dict[str, Any], members: dict[str, bytes]) -> Model:
     values["years"] = {column: (first, last) for column, (first, last) in values["years"].items()}
     if values.get("alleles") is not None:
         values["alleles"] = np.array(values["alleles"], object).reshape(-1, 2)
-    if "gap_shares" in values:
-        values["gap_shares"] = np.stack(np.split(values["gap_shares"], 2))
+    baseline = None
+    if "shares" in values:
+        shapes = {"shares": (-1, N_BINS), "deciles": (-1, DECILES - 1)}
+        baseline = _made_of(Baseline, values | {name: values[name].reshape(shapes[name]) for name in shapes})
     schema = _made_of(Schema, values, notation=_made_of(Notation, values))
     classes = _unpack_classes(header["classes"], members["classes"])
-    model = _made_of(Model, values, schema=schema, classes=classes, trees=[])
+    model = _made_of(Model, values, schema=schema, classes=classes, trees=[], baseline=baseline)
     stored = StoredTrees(*(values[name] for name in StoredTrees._fields))
     check_model(model, stored)
-    return replace(model, trees=_from_stored(stored))
+    return completed(replace(model, trees=_from_stored(stored)), header, members)
 
 
 def _plain(value: Any) -> Any:

@@ -4,18 +4,37 @@ The rules and numbers here are those of the releases that wrote the files. They 
 A field that an earlier format lacks takes its default, unless it is given here.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuami.data.schema import RULES, Kind
+from gpuami.tree.baseline import MISSING, OTHER, Baseline
 from gpuami.tree.checks import require
+from gpuami.tree.model import Model
 
 
 def upgrade(header: dict[str, Any], members: dict[str, bytes]) -> None:
     """Rewrites a file's header and its other members in place. Neither has been checked yet."""
     for step in (_from_format_1, _from_format_2)[header["format"] - 1 :]:
         step(header, members)
+
+
+def completed(model: Model, header: dict[str, Any], members: dict[str, bytes]) -> Model:
+    """A model that has been upgraded and checked, with what must be worked out from its trees."""
+    if header["format"] > 2:
+        return model
+    model = replace(model, schema=model.schema.only(model.columns))
+    if not header["has_gap_shares"]:
+        return model
+    # It recorded how often each column was missing, and every word. That tells a broken file, but no index.
+    baseline = Baseline.blank(model)
+    shares = np.frombuffer(members["gap_shares"], "<f8").clip(0, 1)
+    baseline.shares[:, MISSING], baseline.novelty[:] = shares.reshape(2, len(model.columns))
+    n_words = np.array([len(model.schema.vocabularies.get(j, ())) or -1 for j in model.columns.tolist()])
+    baseline.shares[n_words == np.diff(baseline.first_category), OTHER] = 0
+    return replace(model, baseline=baseline)
 
 
 def _from_format_1(header: dict[str, Any], members: dict[str, bytes]) -> None:
@@ -41,5 +60,3 @@ def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
         header["first_years"] = [(column, 1969) for column in dates.tolist()]
     if not members.get("float_bits"):
         members.pop("float_bits", None)
-    if not header["has_gap_shares"]:
-        members.pop("gap_shares", None)

@@ -12,8 +12,7 @@ from gpuami.data.schema import Schema
 from gpuami.devices.flat import FlatTrees, Smoothing
 from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.probabilities import node_probabilities
-from gpuami.rules.common import STOP
-from gpuami.tree.baseline import Baseline, make_baseline
+from gpuami.tree.baseline import Baseline
 from gpuami.tree.tree import Tree, flatten, stored_fields
 
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
@@ -37,8 +36,7 @@ class Model:
         target: The name of the label column, if it had one.
         out_of_bag_accuracy: Forests only.
         spellings: How the training file wrote each class, if Python writes it otherwise (`+1`, `TRUE`).
-        gap_shares: Shape (2, len(columns)): the share of new rows in which each tested column may be
-            expected to be missing, and to hold an unseen category. None if training did not record it.
+        baseline: What drift is measured against, if training recorded it.
         rare_rows: If not 0, a rare class's probability falls only as a node grows large enough to
             expect this many rows of it.
     """
@@ -53,7 +51,7 @@ class Model:
     target: str | None = None
     out_of_bag_accuracy: float | None = None
     spellings: list[str] | None = None
-    gap_shares: NDArray[np.float64] | None = None
+    baseline: Baseline | None = None
     rare_rows: float = 0.0
 
     @property
@@ -91,14 +89,13 @@ class Model:
         return Smoothing(len(self.classes), float(self.shrinkage), float(self.rare_rows))
 
     @cached_property
-    def branching_columns(self) -> NDArray[np.intp]:
-        """The positions in `columns` of those in which some node has a branch for missing values."""
-        found = self.flat.column[self.flat.missing != STOP]
-        return np.bincount(self.columns.searchsorted(found)).nonzero()[0]
+    def known_baseline(self) -> Baseline:
+        return self.baseline or Baseline.blank(self)
 
-    @cached_property
-    def baseline(self) -> Baseline:
-        return make_baseline(self)
+    @property
+    def n_rows(self) -> int:
+        """The training rows of a tree."""
+        return int(self.flat.count[: self.flat.count_first[1]].sum())
 
     def node_probabilities(self, tree: Tree, nodes: NDArray[Any] | None = None) -> NDArray[np.float64]:
         """Of all nodes or some distinct, ascending ones, before class weights. Shape (nodes, n_classes)."""
@@ -121,8 +118,11 @@ class Model:
 
     @cached_property
     def node_classes(self) -> NDArray[np.intp]:
-        """For each node of the only tree, the position in `classes` of what it predicts."""
-        tree = self.tree
+        """The only tree's `likeliest_classes`."""
+        return self.likeliest_classes(self.tree)
+
+    def likeliest_classes(self, tree: Tree) -> NDArray[np.intp]:
+        """For each node, the position in `classes` of what it predicts."""
         parts = pieces(
             tree.n_nodes, max(len(tree.count), FEW_CLASSES * tree.n_nodes // 4) // len(self.classes)
         )

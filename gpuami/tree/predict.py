@@ -11,7 +11,7 @@ from gpuami.data.slices import row_batches
 from gpuami.devices import Hardware
 from gpuami.devices.memory import parse_size, pieces
 from gpuami.rules.common import LEAF
-from gpuami.tree.drift import HANDFUL, Tally, read_values
+from gpuami.tree.drift import HANDFUL, WATCHED_TREES, Tally, read_values
 from gpuami.tree.model import FEW_CLASSES, Model
 from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, Routed, route
 
@@ -33,7 +33,7 @@ def end_nodes_and_causes(model: Model, table: Rows, routed: Routed, room: int) -
     [nodes] = routed.ends
     missing, columns = np.zeros_like(nodes), model.tree.column[nodes]
     if len(rows := np.flatnonzero(columns != LEAF)):
-        missing[rows] = np.isnan(read_values(table, rows, columns[rows]).ravel())
+        missing[rows] = np.isnan(read_values(table, rows, columns[rows]))
     return np.column_stack([nodes, missing])
 
 
@@ -65,18 +65,21 @@ def run_here(
     limit = hardware.memory_limit
     room = MOST_BATCH_BYTES if limit is None else min(parse_size(limit) // 4, MOST_BATCH_BYTES)
     n_sums = len(model.classes) if method in (class_probabilities, likeliest_classes) else 0
-    n_ends = len(model.trees) if method is all_end_nodes else 0 if tally is None else tally.n_watched(model)
+    n_watched = 0 if tally is None or tally.glances else min(len(model.trees), WATCHED_TREES)
+    n_ends = len(model.trees) if method is all_end_nodes else n_watched
     most, result = room // (BYTES_PER_END + 4 * n_ends + BYTES_PER_PROBABILITY * n_sums), None
     for batch in row_batches(X, limit):
         table = match_table(batch, model.schema, owner, model.columns)
         matrix, n_rows = table.matrix, table.matrix.shape[0]
+        if tally and not (alone and n_rows <= HANDFUL and batch.data is X):
+            tally.count_values(model, table)
         device = hardware.open(CELLS_PER_ROW * n_rows * len(model.trees), matrix, may_copy=False)
         for rows in [None] if n_rows <= most else pieces(n_rows, most):
             part = table if rows is None else table._replace(matrix=matrix[rows])
             with device.active():
                 routed = route(device, model, part, room, n_ends)
-            if tally is not None and not (alone and n_rows <= HANDFUL and batch.data is X):
-                tally.watch(model, part, routed.ends)
+            if tally and n_watched:
+                tally.count_ends(model, part, routed.ends)
             result = _append(result, method(model, part, routed, room))
     assert result is not None
     return result

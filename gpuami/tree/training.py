@@ -12,7 +12,7 @@ from gpuami.devices.base import Matrix
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import LEAF
-from gpuami.tree.baseline import TestedColumns, gap_shares
+from gpuami.tree.baseline import read_columns, summarised
 from gpuami.tree.forest import Forest
 from gpuami.tree.grower import Progress
 from gpuami.tree.lookahead import grow_ahead
@@ -38,7 +38,11 @@ def grow_here(
     if used is not None:
         column = np.where(model.flat.column == LEAF, LEAF, used[model.flat.column]).astype(np.int32)
         model = replace(model, trees=SharedTrees(model.flat._replace(column=column)))
-    return replace(model, gap_shares=gap_shares(TestedColumns.of(model), matrix, used))
+
+    def read(rows: NDArray[np.int32], columns: NDArray[np.intp]) -> NDArray[np.generic]:
+        return read_columns(matrix, rows, columns if used is None else used.searchsorted(columns))
+
+    return summarised(model, training, read)
 
 
 @restartable

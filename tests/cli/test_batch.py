@@ -71,7 +71,7 @@ def test_a_rerun_does_only_what_has_changed(batch):
     Path("jobs.toml").write_text(PIPELINE.replace("[defaults]", "[defaults]\nn_jobs = 1"))
     assert having("done", batch()) == []
     before = Path("data/b.csv").stat()
-    Path("data/b.csv").write_text(Path("data/b.csv").read_text().replace("rent", "rant"))
+    Path("data/b.csv").write_text(Path("data/b.csv").read_text().replace(".5,", ".7,"))
     os.utime("data/b.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert having("done", batch()) == [2, 4, 6]
     Path("models/a-1.gpuami").unlink()

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+import gpuami
 from gpuami.files import reading
 
 WRITE = {
@@ -151,3 +153,83 @@ def test_batch_takes_rejects(dirty, run):
     result = json.loads(run("batch jobs.toml").stdout)["result"]
     assert (result["rows"], result["rejected_rows"]) == (2, 4)
     assert len(pd.read_csv("dirty-bad.csv")) == 4
+
+
+@pytest.fixture
+def sales(run):
+    """A frame with two odd names, and `m`, which tests all its columns."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "it's, a plan": rng.choice(["Gold", "Basic"], 1000),
+            "size": rng.choice(["0.2", "0.200", "L"], 1000),
+            "amount": rng.lognormal(3, 1, 1000).round(2),
+        }
+    )
+    points = 1 * (frame.iloc[:, 0] == "Gold") + (frame["size"] == "L") + (frame.amount > 20)
+    frame.assign(y=points > 1).to_csv("sales.csv", index=False)
+    run("train sales.csv -o m --similar keep")
+    return frame
+
+
+def test_a_few_odd_spellings_are_unseen_with_a_note(sales, run):
+    odd, unseen = sales.copy(), sales.copy()
+    odd.iloc[:3, 0], odd.iloc[3, 1], unseen.iloc[:3, 0], unseen.iloc[3, 1] = "GOLD", ".200", "new", "new"
+    odd.to_csv("odd.csv", index=False), unseen.to_csv("unseen.csv", index=False)
+    result = run("predict m odd.csv --proba")
+    assert result.stdout == run("predict m unseen.csv --proba").stdout
+    assert "'GOLD' in \"it's, a plan\" (3 rows; the model has 'Gold')" in result.stderr
+    assert "'.200' in 'size' (1 row; the model has '0.2' or '0.200')" in result.stderr
+    assert "--similar merge" in result.stderr
+    merged = run("predict m odd.csv --similar merge").stderr
+    assert "'GOLD'" not in merged and "'.200'" in merged and "--similar" not in merged
+
+
+@pytest.mark.parametrize("line", ["predict m new.csv", "evaluate new.csv --model m"])
+def test_the_advice_for_a_broken_column_works_for_that_column_alone(sales, run, refusal, line):
+    broken = sales.assign(y=True).replace("Gold", "GOLD")
+    broken.to_csv("new.csv", index=False)
+    advice = re.search("or give (.*)", refusal(line))[1]
+    assert "Drift: " in run(f"{line} {advice}").stderr
+    assert "Drift: " not in run(f"{line} --similar merge").stderr
+    broken.assign(amount=np.nan).to_csv("new.csv", index=False)
+    assert "'amount' is missing in 100%" in refusal(f"{line} {advice}")
+    run(f"{line} {advice} --allow-drift-in Amount")
+    run(f"{line} {re.search('or give (.*)', refusal(line))[1]}")
+    assert "'amout' is none of the model's columns" in refusal(f"{line} --allow-drift-in amout")
+
+
+@pytest.mark.parametrize(("n_rows", "code"), [(10, 0), (11, 1)])
+def test_ten_rows_are_never_refused(sales, run, n_rows, code):
+    for change in {"amount": np.nan}, {"size": "XL"}:
+        sales[:n_rows].assign(**change).to_csv("new.csv", index=False)
+        run("predict m new.csv", code)
+
+
+def test_cents_get_a_note_and_a_report(sales, run):
+    for n_rows in 15, 1000:
+        sales[:n_rows].to_csv("new.csv", index=False)
+        assert not run("predict m new.csv").stderr
+    cents = sales.assign(amount=sales.amount * 100)
+    cents.to_csv("new.csv", index=False)
+    assert "stability index: 'amount' (" in run("predict m new.csv --drift-report r.csv").stderr
+    run("predict m new.csv --drift-report r.json")
+    for report in pd.read_csv("r.csv"), pd.read_json("r.json"):
+        pd.testing.assert_frame_equal(report, gpuami.load("m").drift(cents), check_dtype=False)
+
+
+def test_a_refused_file_still_gets_its_report(sales, run, refusal):
+    sales.assign(size="XL").to_csv("new.csv", index=False)
+    refusal("predict m new.csv --drift-report r.csv -o out.csv")
+    assert pd.read_csv("r.csv").unseen.tolist() == [0, 1, 0, 0] and not Path("out.csv").exists()
+    sales[:0].to_csv("new.csv", index=False)
+    run("predict m new.csv --drift-report r.csv")
+    assert pd.read_csv("r.csv").psi.isna().all()
+    assert "--drift-report cannot be a .xlsx" in refusal("predict m new.csv --drift-report r.xlsx", 2)
+
+
+def test_a_file_keeps_nothing_of_untested_columns(run):
+    rows = "".join(f"p{i}@example.org,25/03/1957,73.25%,{i % 2},{i % 2}\n" for i in range(60))
+    Path("a.csv").write_text("mail,born,share,x,y\n" + rows)
+    run("train a.csv -o m")
+    assert not re.search(rb"example|1957|0\.7325|dmy", Path("m").read_bytes().split(b"sha256:")[0])

@@ -23,6 +23,7 @@ def test_a_flipped_variant_is_refused(run, refusal, alleles):
         assert "flipped A/T or C/G variant: 'rs1'" in refusal("predict m flipped.bed")
         assert "flipped" in refusal("evaluate flipped.bed --model m")
         run("predict m flipped.bed --allow-drift")
+        run("predict m flipped.bed --allow-drift-in rs1")
 
 
 @pytest.mark.parametrize(

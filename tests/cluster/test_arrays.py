@@ -9,6 +9,7 @@ import gpuami
 from gpuami.api.training import train
 from gpuami.cluster.splitter import ShardedSplitter
 from gpuami.cluster.workers import Workers
+from gpuami.tree.baseline import summarised
 from gpuami.tree.file import save_model
 from tests.tables import assert_same_model, random_table, real_table
 
@@ -140,10 +141,16 @@ def test_shards_stay_put_and_a_level_sends_what_the_docs_say(client, monkeypatch
         homes.add(tuple(tuple(holders[shard.key]) for shard in self.shards))
         return records
 
+    def measured_summary(*args):
+        levels.append({"down": 0, "up": 0})
+        return summarised(*args)
+
+    monkeypatch.setattr("gpuami.cluster.training.summarised", measured_summary)
     monkeypatch.setattr(Workers, "share", measured_share)
     monkeypatch.setattr(Workers, "gather", measured_gather)
     monkeypatch.setattr(ShardedSplitter, "choose", measured_choose)
-    gpuami.AMITreeClassifier(max_depth=5, prune=False, **NUMPY).fit(X, y)
+    model = gpuami.AMITreeClassifier(max_depth=5, prune=False, **NUMPY).fit(X, y).model_
+    assert 0 <= levels.pop()["up"] - model.baseline.n_sampled * len(model.columns) < 1000
     assert homes == {tuple((address,) for address in sorted(client.nthreads()))}
     assert len(levels) == 6
     for level in levels[1:]:

@@ -58,6 +58,14 @@ def test_strata_and_strands_are_the_same(run, loans, scheduler):
     assert load_model("m").schema.notation.allele_frequencies == {0: round(np.nanmean(calls) / 2, 2)}
 
 
+def test_a_cluster_keeps_the_same_words(run, scheduler):
+    rows = "a,blue,p\na,red,q\nb,red,r\nb,red,r\nb,blue,r\nb,blue,r\nb,secret,r\n" * 40
+    Path("a.csv").write_text("site,team,y\n" + rows)
+    run("train a.csv -o m --device numpy"), run(f"train a.csv -o spread --device numpy {scheduler}")
+    assert Path("m").read_bytes() == Path("spread").read_bytes()
+    assert b"blue" in Path("m").read_bytes() and b"secret" not in Path("m").read_bytes()
+
+
 def test_only_workers_read_a_file_of_columns(run, loans, scheduler, monkeypatch):
     loans.to_parquet("loans.parquet")
     monkeypatch.setattr("gpuami.cluster.files.read_training", None)

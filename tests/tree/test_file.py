@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 import gpuami
 from gpuami.data.schema import DURATION, Kind, Notation, Schema
 from gpuami.exports import to_rules, to_text
+from gpuami.tree.baseline import Baseline
 from gpuami.tree.file import DTYPES, load_model, save_model
 from gpuami.tree.tree import SharedTrees
 from tests.exports import handmade
@@ -134,8 +135,10 @@ def full_model():
         notation=Notation(",", {2: "dmy"}, {2: 1930}, {0: 0.75}),
         checks_units=True,
     )
-    shares = np.arange(8).reshape(2, 4) / 8
-    return replace(model, schema=schema, rare_rows=7.5, spellings=["a", "b", "c"], gap_shares=shares)
+    model = replace(model, schema=schema, rare_rows=7.5, spellings=["a", "b", "c"])
+    baseline = replace(Baseline.blank(model), n_sampled=40, n_others=np.arange(4))
+    baseline.shares[:], baseline.deciles[:] = 1 / 64, np.arange(9)
+    return replace(model, baseline=baseline)
 
 
 @pytest.fixture
@@ -149,7 +152,8 @@ def test_every_field_round_trips(path):
     assert_round_trip(model, path)
     timed = replace(model.schema, units={0: DURATION}, notation=Notation(first_years={2: None}))
     assert_round_trip(replace(model, schema=timed), path)
-    assert_round_trip(replace(handmade.model_of({0: 5}), gap_shares=np.zeros((2, 0))), path)
+    leaf = handmade.model_of({0: 5})
+    assert_round_trip(replace(leaf, baseline=Baseline.blank(leaf)), path)
 
 
 @pytest.mark.parametrize(
@@ -171,8 +175,12 @@ def test_every_field_round_trips(path):
         ({"largest_shares": [[0, -1]]}, "percentage"),
         ({"float_bits": bytes([32])}, "precisions do not match"),
         ({"float_bits": bytes([8] * 4)}, "precision is unknown"),
-        ({"gap_shares": np.zeros(6).tobytes()}, "gaps do not match"),
-        ({"gap_shares": np.full(8, np.nan).tobytes()}, "gaps is out of range"),
+        ({"shares": np.zeros(34, "f2").tobytes()}, "baseline does not match"),
+        ({"shares": np.full(4 * 34, 2, "f2").tobytes()}, "baseline is out of range"),
+        ({"n_sampled": 0}, "baseline has no rows"),
+        ({"n_others": np.full(4, -1).tobytes()}, "values is out of range"),
+        ({"categories": np.array([4 + 0j]).tobytes()}, "has no column"),
+        ({"categories": np.array([1 + 2j, 1 + 1j]).tobytes()}, "out of order"),
     ],
 )
 def test_a_right_checksum_does_not_excuse_a_wrong_field(path, full, change, fault):
@@ -332,7 +340,8 @@ def test_random_edits_to_arrays_are_refused_or_harmless(path, original, full):
         name = rng.choice([name for name in DTYPES if members.get(name)])
         dtype = np.dtype(DTYPES[name])
         extremes = [np.nan, INF, -INF, 0.5, 1e300] if dtype.kind == "f" else [2**31 - 1, -(2**31)]
-        value = np.array(rng.choice([*range(-2, 17), *extremes])).astype(dtype)
+        with np.errstate(over="ignore"):
+            value = np.array(rng.choice([*range(-2, 17), *extremes])).astype(dtype)
         edited = with_entry(members, name, rng.integers(len(members[name]) // dtype.itemsize), value)
         if rng.random() < 0.1:
             edited[name] = edited[name][: rng.integers(len(edited[name]))]

@@ -130,7 +130,7 @@ def test_what_is_kept_follows_the_device_and_the_form_of_the_rows():
 def test_a_large_forest_is_not_packed_at_once_under_a_limit():
     X, y = real_table(1, 2000, 4)
     model = AMIForestClassifier(2, 0, device="numpy").fit(X, np.random.default_rng(0).permutation(y)).model_
-    model, limit = replace(model, trees=SharedTrees(flatten([*model.trees] * 50)), gap_shares=None), 1 << 20
+    model, limit = replace(model, trees=SharedTrees(flatten([*model.trees] * 50)), baseline=None), 1 << 20
     assert 16 * len(model.flat.parent) > limit
     expected = predict_proba(replace(model), X[:300], Hardware("cpu"))
     tracemalloc.start()
