@@ -166,7 +166,6 @@ class PredictionJob(DataJob):
         super().check()
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise ValueError("--threshold must be a probability, from 0 to 1")
-        self.reading = replace(self.reading, allow_flips=self.allow_drift)
 
     def positive_class(self, classes: NDArray[Any], needed_by: str | None = None) -> int | None:
         """The position of the class to detect. Among more than two there is none, unless it is named."""
@@ -197,7 +196,8 @@ class PredictionJob(DataJob):
                 raise ValueError(f"--allow-drift-in {name!r} is none of the model's columns: {listed(names)}")
             allowed.update(found)
         self._allowed = set(map(schema.name, allowed))
-        strands = {j: share for j, share in schema.notation.allele_frequencies.items() if j not in allowed}
+        known = {} if self.allow_drift else schema.notation.allele_frequencies
+        strands = {j: share for j, share in known.items() if j not in allowed}
         schema = replace(schema, notation=replace(schema.notation, allele_frequencies=strands))
         classes, rows, empty = model.classes if labelled else None, 0, 0
         settings: Any = {

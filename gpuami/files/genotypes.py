@@ -74,7 +74,7 @@ class Genotypes(Source):
         return replace(self, read=partial(self.calls.read, matrix=packed.__getitem__))
 
 
-def match_variants(file: Source, schema: Schema, tested: dict[int, int], allow_flips: bool) -> Source:
+def match_variants(file: Source, schema: Schema, tested: dict[int, int]) -> Source:
     """`file` with only the variants that a model tests, counting the allele that it was trained on.
 
     `tested` maps positions in the file to the model's columns. Other variants read as 0, and files
@@ -98,7 +98,7 @@ def match_variants(file: Source, schema: Schema, tested: dict[int, int], allow_f
                 "put both files on the same strand and genome build"
             )
         swapped = np.array(swaps, bool)
-    if (known := schema.notation.allele_frequencies) and not allow_flips:
+    if known := schema.notation.allele_frequencies:
         frequencies = np.array([known.get(tested[j], np.nan) for j in variants.tolist()])
         _refuse_flips(file, variants, np.where(swapped, 1 - frequencies, frequencies))
 

@@ -57,7 +57,6 @@ class ReadOptions:
         covariates: Columns to adjust for.
         weight, frequency: Columns that say how much each row matters, and how many identical rows it
             stands for. They are no features, and may be in the file of `labels`.
-        allow_flips: Accept A/T and C/G variants whose frequencies suggest the other strand.
         file_weights: Read the row weights of an ARFF file. Otherwise a file that has any is refused,
             except for prediction.
     """
@@ -93,7 +92,6 @@ class ReadOptions:
     file_weights: bool = False
     layer: str | None = None
     not_missing: tuple[str, ...] = ()
-    allow_flips: bool = False
 
     @property
     def named_columns(self) -> list[str | int]:

@@ -175,7 +175,7 @@ def read_for_model(
             raise ValueError(f"there is no {wanted} to evaluate against; give --target or --labels")
         places = {roles.features[i]: i for i in needed}
         file.refuse_unreadable([*places, *roles.aside])
-        file = match_variants(file, schema, places, options.allow_flips)
+        file = match_variants(file, schema, places)
         not_numbers = {j for j, i in places.items() if schema.kinds[i] != Kind.NUMBER or i in schema.units}
         readers: dict[int, ModelColumnReader] = {}
         labelled = classes is not None
