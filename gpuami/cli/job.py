@@ -21,7 +21,7 @@ from gpuami.data.phrases import counted, listed
 from gpuami.devices import Hardware
 from gpuami.files.formats import side_files
 from gpuami.files.options import ReadOptions
-from gpuami.tree.drift import OddSpelling, Tally
+from gpuami.tree.drift import Tally
 from gpuami.tree.model import Model
 
 if TYPE_CHECKING:
@@ -216,18 +216,10 @@ class PredictionJob(DataJob):
 
     def report_drift(self, model: Model, tally: Tally) -> dict[str, Any]:
         """Notes what is new in the rows, refuses a broken column unless it is allowed, and returns facts."""
-        (n_stopped, stopped), faults, odd = (
-            tally.stopped(model),
-            tally.faults(model),
-            tally.odd_spellings(model),
-        )
+        (n_stopped, stopped), faults = tally.stopped(model), tally.faults(model)
 
         def column(name: str) -> str:
             return f"{name!r} ({', '.join(f'{n:,} {why}' for why, n in stopped[name].items() if n)})"
-
-        def spelling(word: OddSpelling) -> str:
-            alike = " or ".join(map(repr, word.alike[:2]))
-            return f"{word.text!r} in {word.column!r} ({counted(word.rows, 'row')}; the model has {alike})"
 
         if stopped:
             where = " in the average tree" * (model.algorithm == "forest")
@@ -235,10 +227,10 @@ class PredictionJob(DataJob):
                 f"{n_stopped:,} of {counted(tally.rows, 'row')} stopped before a leaf{where}, "
                 f"at {listed(list(stopped), 10, column)}"
             )
-        if odd:
-            can_merge = self.reading.similar != "merge" and any(len(word.alike) == 1 for word in odd)
-            advice = "; --similar merge matches a value that is like only one" * can_merge
-            self.note(f"Took as unseen: {listed(odd, 3, spelling)}{advice}")
+        if odd := tally.odd_spellings(model):
+            words = listed(list(odd), 3, lambda word: f"{word}, which is like {listed(odd[word], 2)}")
+            can_merge = self.reading.similar != "merge" and 1 in map(len, odd.values())
+            self.note(f"Took as unseen: {words}" + "; to match look-alikes, give --similar merge" * can_merge)
         report, is_large = tally.report(model)
         if large := sorted(np.flatnonzero(is_large).tolist(), key=lambda at: -report.psi[at]):
             shifts = listed(large, 5, lambda at: f"{report.feature[at]!r} ({report.psi[at]:.2f})")

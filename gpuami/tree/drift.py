@@ -58,15 +58,6 @@ class Report(NamedTuple):
     unseen: Floats
 
 
-class OddSpelling(NamedTuple):
-    """An unseen word of a column, and the categories that it could be another spelling of."""
-
-    column: str
-    text: str
-    alike: list[str]
-    rows: int
-
-
 def read_values(table: Rows, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
     """Each of some rows' value in its own one of the model's tested columns."""
     return read_cells(table.matrix, rows, table.places(columns)).ravel()
@@ -120,7 +111,7 @@ class Tally:
         rows = sample_rows(n, SAMPLED_ROWS if self.glances or is_sparse(matrix) else n)
         is_ordered, places = model.schema.is_ordered[model.columns], table.places(model.columns)
         ordered, unordered = (np.flatnonzero(is_wanted & kind) for kind in (is_ordered, ~is_ordered))
-        counts, weight, step = np.zeros((len(places), N_BINS)), n / len(rows), BLOCK_CELLS // len(rows)
+        counts, step = np.zeros((len(places), N_BINS)), BLOCK_CELLS // len(rows)
         for at in (ordered[part] for part in pieces(len(ordered), step)):
             counts[at] = count_numbers(read_columns(matrix, rows, places[at]), baseline.deciles[at])
         known = _rounded(baseline.categories, model, table)
@@ -129,15 +120,18 @@ class Tally:
             owner, bins = values.real.astype(np.intp), category_bins(_rounded(values, model, table), known)
             np.add.at(counts, (owner, bins), sizes)
             counts[at, MISSING] = len(rows) - counts[at].sum(axis=1)
-            for value, size in zip(
-                values[bins == OTHER].tolist(), sizes[bins == OTHER].tolist(), strict=True
-            ):
-                own, found = self.strangers[place := int(value.real)], {value.imag: size}
-                if len(own) < baseline.n_others[place] + MOST_STRANGERS:
-                    if value.imag == UNSEEN and (column := model.columns[place]) in model.schema.vocabularies:
-                        found = table.unseen_words(column, rows) or found
-                    own.update({name: weight * size for name, size in found.items()})
-        self.counts = self.counts + weight * counts
+            self._count_strangers(model, table, rows, values[bins == OTHER], sizes[bins == OTHER])
+        self.counts = self.counts + counts * (n / len(rows))
+
+    def _count_strangers(self, model: Model, table: Rows, rows: Any, values: Categories, sizes: Any) -> None:
+        """Words that match no category all have one code, so they are looked up."""
+        weight = table.matrix.shape[0] / len(rows)
+        for value, size in zip(values.tolist(), sizes.tolist(), strict=True):
+            at, found = int(value.real), {value.imag: size}
+            if len(self.strangers[at]) < model.known_baseline.n_others[at] + MOST_STRANGERS:
+                if value.imag == UNSEEN and model.columns[at] in model.schema.vocabularies:
+                    found = table.unseen_words(model.columns[at], rows) or found
+                self.strangers[at].update({key: n * weight for key, n in found.items()})
 
     def count_ends(self, model: Model, table: Rows, ends: NDArray[np.int32]) -> None:
         """`ends` is as in `Routed`."""
@@ -167,14 +161,16 @@ class Tally:
     def _unseen(self, model: Model, then: Floats, now: Floats) -> tuple[Floats, NDArray[np.bool_]]:
         """Each column's share of values that training never saw, and whether it has any for sure.
 
-        The model does not hold the values that no branch uses, only how many there were and their share.
-        So it takes as many strangers for those, if some part of the training table could be so full of them.
+        Of the values that no branch uses, the model has only the number and the share. So that many strangers
+        may be those, even in every row, as in a segment of the training table. Among known values, they
+        must also not have become far more common.
         """
         n_others, surely = model.known_baseline.n_others, now[:, OTHER].copy()
         for at, values in self.strangers.items():
             surely[at] -= sum(size for _, size in values.most_common(n_others[at])) / self.rows
+        is_odd = (surely * self.rows > 0.5) | (FEW * now[:, OTHER] > then[:, OTHER])
         is_sure = surely * self.rows > max(HANDFUL, RARELY * self.rows)
-        is_sure |= RARELY * now[:, OTHER] > then[:, OTHER]
+        is_sure |= is_odd & now[:, :OTHER].any(axis=1)
         excess = (now[:, OTHER] - then[:, OTHER]) * (is_sure | (_n_values(model) > CATEGORY_BINS))
         return np.fmax(surely, excess).clip(min=0).round(9), is_sure
 
@@ -211,13 +207,14 @@ class Tally:
                 message = f"{listed(list(faults.values()), 3, str)}. Prepare the data as for training."
                 warnings.warn(message, DriftWarning, stacklevel=6)
 
-    def odd_spellings(self, model: Model) -> list[OddSpelling]:
-        return [
-            OddSpelling(model.schema.name(column), word, alike, round(size))
-            for at, column in enumerate(model.columns.tolist())
-            for word, size in self.strangers.get(at, Counter()).most_common(MOST_STRANGERS)
-            if isinstance(word, str) and (alike := matcher(model.schema, column).resembling(word))
-        ]
+    def odd_spellings(self, model: Model) -> dict[str, list[str]]:
+        """Each unseen word that is like some categories, described, with those categories."""
+        return {
+            f"{word!r} in {model.schema.name(model.columns[at])!r} ({counted(round(size), 'row')})": alike
+            for at, strangers in sorted(self.strangers.items())
+            for word, size in strangers.most_common(MOST_STRANGERS)
+            if isinstance(word, str) and (alike := matcher(model.schema, model.columns[at]).resembling(word))
+        }
 
     def report(self, model: Model) -> tuple[Report, NDArray[np.bool_]]:
         """Also whether each index is large, even allowing for chance."""

@@ -16,8 +16,6 @@ from gpuami.tree.baseline import Baseline
 from gpuami.tree.tree import Tree, flatten, stored_fields
 
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
-# A forest's first nodes test most columns. Searching for a few others is quicker than marking every node's.
-FIRST_NODES, FEW_COLUMNS = 4096, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +75,7 @@ class Model:
         if n_columns > 8 * len(column):
             return np.unique(column)[1:].astype(np.intp)
         is_tested = np.zeros(n_columns + 1, bool)  # the last is for leaves
-        is_tested.put(column[:FIRST_NODES], True)
-        if len(column) > FIRST_NODES and len(others := np.flatnonzero(~is_tested[:-1])) <= FEW_COLUMNS:
-            is_tested[others] = [(column == other).any() for other in others.tolist()]
-        else:
-            is_tested.put(column[FIRST_NODES:], True)
+        is_tested.put(column, True)
         return np.flatnonzero(is_tested[:-1])
 
     @property

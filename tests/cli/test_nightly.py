@@ -178,8 +178,8 @@ def test_a_few_odd_spellings_are_unseen_with_a_note(sales, run):
     odd.to_csv("odd.csv", index=False), unseen.to_csv("unseen.csv", index=False)
     result = run("predict m odd.csv --proba")
     assert result.stdout == run("predict m unseen.csv --proba").stdout
-    assert "'GOLD' in \"it's, a plan\" (3 rows; the model has 'Gold')" in result.stderr
-    assert "'.200' in 'size' (1 row; the model has '0.2' or '0.200')" in result.stderr
+    assert "'GOLD' in \"it's, a plan\" (3 rows), which is like 'Gold'" in result.stderr
+    assert "'.200' in 'size' (1 row), which is like '0.2', '0.200'" in result.stderr
     assert "--similar merge" in result.stderr
     merged = run("predict m odd.csv --similar merge").stderr
     assert "'GOLD'" not in merged and "'.200'" in merged and "--similar" not in merged

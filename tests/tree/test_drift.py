@@ -143,6 +143,18 @@ def test_a_segment_is_no_drift_though_no_branch_has_its_values(spell):
         model.predict(X.assign(town=list(map(spell, town + 10))))
 
 
+def test_a_segment_of_one_rare_value_is_no_drift():
+    X = pd.DataFrame(
+        {"home": np.arange(4000) % 4 > 0, "grade": np.array(list("AB"))[np.arange(4000) // 4 % 2]}
+    )
+    X.loc[:76:4, "grade"] = "G"
+    model = tree(X, np.where(X.home, X.grade == "A", 2))
+    assert model.model_.schema.vocabularies[1] == ["A", "B"]
+    assert (model.predict(X[X.grade == "G"]) == 2).sum() == 20
+    with pytest.warns(DriftWarning, match="'grade'"):
+        model.predict(X[100:].replace("A", "a"))
+
+
 def psi(then, now):
     then, now = (np.bincount(bins, minlength=then.max() + 1) / len(bins) for bins in (then, now))
     return ((now - then) * np.log(now / then)).sum()
