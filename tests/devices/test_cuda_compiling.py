@@ -19,12 +19,11 @@ import json, logging, os, sys
 from gpuami.devices import DeviceError, Hardware, cuda
 
 folder, card = sys.argv[1], int(sys.argv[2])
-if card:
-    from tests.simulator import driver
-    driver.connect(card)
 os.environ["CUPY_CACHE_DIR"] = folder
 if card:
     cuda.prepare_cache()  # the simulator imports CuPy before the device can
+    from tests.simulator import driver
+    driver.connect(card)
     from tests.simulator import libraries
     libraries.replace_thrust_and_cub()
 
@@ -66,12 +65,12 @@ def run(cupy, tmp_path):
     def run(code, cache=tmp_path / "cache", card=90):
         if card != 90 and not simulator.installed():
             pytest.skip("only the simulator can be another card")
-        root = Path(__file__).parents[2]
+        path = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
         arguments = str(cache), str(card if simulator.installed() else 0)
         done = subprocess.run(
             [sys.executable, "-c", PRELUDE + textwrap.dedent(code), *arguments],
             cwd=scratch,
-            env=os.environ | {"PYTHONPATH": str(root), "TMPDIR": str(scratch)},
+            env=os.environ | {"PYTHONPATH": path, "TMPDIR": str(scratch)},
             capture_output=True,
             text=True,
         )

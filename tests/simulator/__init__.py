@@ -10,6 +10,7 @@ CuPy keeps its own pools, streams and generated kernels, and NVRTC compiles them
 """
 
 import importlib.util
+import os
 import platform
 import shutil
 import sys
@@ -31,8 +32,9 @@ def install(compute_capability: int = 90) -> None:
         return
     if "cupy" in sys.modules:
         raise RuntimeError("the simulator must be installed before CuPy is imported")
-    from . import driver
+    from . import builds, driver
 
+    os.environ["CUPY_CACHE_DIR"] = str(builds.CACHE / "cupy")
     driver.connect(compute_capability)
     from . import assembler, libraries
 

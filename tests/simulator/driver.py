@@ -92,7 +92,6 @@ def load_module(ptx: bytes) -> int | None:
 def connect(compute_capability: int) -> None:
     """Puts the stubs in the Cython tables from which CuPy takes CUDA's functions as it is imported."""
     os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
-    os.environ["CUPY_CACHE_DIR"] = str(builds.CACHE / "cupy")
     machine.device_count, machine.compute_capability, machine.memory_bytes = 2, compute_capability, 8 << 30
     c_void_p.in_dll(library, "sim_load_module").value = ctypes.cast(load_module, c_void_p).value
     if older_cupy.is_installed():
