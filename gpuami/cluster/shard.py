@@ -106,9 +106,9 @@ class Shard:
         with binned.device.active():
             return Forest(binned, root, self.training).grow(numbers, None)
 
-    def out_of_bag_accuracy(self, model: Model, *parts: FlatTrees) -> float | None:
-        """Of the forest that these parts make up."""
+    def judged(self, model: Model, *parts: FlatTrees) -> Model:
+        """The forest that these parts make up, with what its out-of-bag rows tell."""
         binned, root = self.prepared
         with binned.device.active():
             whole = replace(model, trees=SharedTrees(concatenate(parts)))
-            return Forest(binned, root, self.training).out_of_bag_score(whole)
+            return Forest(binned, root, self.training).judged(whole)

@@ -1,6 +1,5 @@
 """Growing a model on a cluster: a tree by shards of the columns, and a forest by whole trees."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
 from gpuami.tree.training import grow_tree
 from gpuami.tree.training_set import TrainingSet
-from gpuami.tree.tree import SharedTrees, concatenate
 
 
 def grow_distributed(
@@ -44,11 +42,7 @@ def _grow(model: Model, columns: ShardedTable, training: TrainingSet, progress: 
     if model.algorithm == "forest":
         numbers = shares(params.n_estimators, len(workers))
         batches = [workers.submit(i, Shard.grow_trees, shards[0], part) for i, part in enumerate(numbers)]
-        # Votes are floats, so one worker adds them up, in the trees' order.
-        *grown, accuracy = workers.gather(
-            [*batches, workers.submit(0, Shard.out_of_bag_accuracy, shards[0], model, *batches)]
-        )
-        return replace(model, trees=SharedTrees(concatenate(grown)), out_of_bag_accuracy=accuracy)
+        return workers.gather([workers.submit(0, Shard.judged, shards[0], model, *batches)])[0]
     # The client scores nothing. It takes from its objective only the unit and the order of the columns.
     root = training.root(Hardware("numpy").open(0), model.schema.n_columns)
     splitter = ShardedSplitter(columns, shards, params, bool(model.schema.categorical.any()))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
-from gpuami.devices.flat import FlatTrees, Smoothing, Votes, join, rounded
+from gpuami.devices.flat import FlatTrees, Smoothing, Votes, join
 from gpuami.devices.growth import GrowthPlan, LevelStep, NodeSteps
 from gpuami.devices.level import Buckets, Level, offsets, ranges
 from gpuami.devices.memory import BEST_HOST_BATCH, BYTES_PER_CELL, SMALLEST_BATCH, Budget, pieces
@@ -20,7 +20,6 @@ from gpuami.devices.splits import Records
 from gpuami.rules.common import Array, BinEdges, Branches, Csr, Histograms, Objective
 from gpuami.rules.draws import STRATUM, drawn_rows
 from gpuami.rules.pairs import CellChance, Shape, Survivors
-from gpuami.rules.pruning import cut_back
 from gpuami.rules.shap import PathTables
 
 Matrix = Any  # a 2-D NumPy or CuPy array, or a SciPy CSR array with sorted indices and no duplicates
@@ -231,7 +230,9 @@ class Device(ABC):
         parts = pieces(len(keys), BEST_HOST_BATCH // len(strata))
         return np.concatenate([drawn_rows(keys[part, None], strata, n_rows, n_drawn) for part in parts])
 
-    cut_back = staticmethod(cut_back)  # on host arrays
+    def run(self, rule: Callable[..., None], *arguments: Any) -> None:
+        """Runs a rule that has no lanes, on host arrays."""
+        rule(*arguments)
 
     # Partition
 
@@ -282,7 +283,7 @@ class Device(ABC):
         """Sends each row of a matrix that the device `holds` down each tree, and adds to `votes.sums`.
 
         Of `votes`, only `sums` is on the device. Returns the node at which each row ends in each of the
-        first `n_ends` trees, shape (n_ends, rows). `n_ends` must be 0 for out-of-bag votes.
+        first `n_ends` trees, shape (n_ends, rows). It is -1 where the row is in the tree's bag.
         """
 
     @abstractmethod
@@ -290,13 +291,6 @@ class Device(ABC):
         self, paths: PathTables, branches: Branches, values: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         """A tree's SHAP values, shape (columns, outputs, rows), for `values` of shape (columns, rows)."""
-
-    def vote(
-        self, matrix: Matrix, trees: FlatTrees, smoothing: Smoothing, sums: Array, in_bag: Array
-    ) -> None:
-        """Adds the trees' `rounded` probabilities to the sums of the rows that are out of their bags."""
-        table = rounded(self.probabilities(trees, smoothing))
-        self.route(matrix, self.pack(trees), 0, Votes(table, sums, in_bag))
 
     # Pairs of columns
 

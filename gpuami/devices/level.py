@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 
 from gpuami.rules.common import ADJUSTED_GAIN, Array, Nodes, Objective, Weights
 from gpuami.rules.expectation import x_log_x
-from gpuami.rules.weights import design_term, effective_rows, node_scale, rows_of, weight_of
+from gpuami.rules.lanes import where
+from gpuami.rules.weights import (
+    bounded_scale,
+    design_term,
+    effective_rows,
+    mixing,
+    node_scale,
+    rows_of,
+    weight_of,
+)
 
 if TYPE_CHECKING:
     from gpuami.devices.base import Device
@@ -131,7 +140,13 @@ class Level:
             return np.ones(len(self))
         size, square = self.of_nodes(self.class_weights), self.sums.square
         design = self.of_nodes(design_term(size[self.segment_node], self.class_weights, square))
-        return node_scale(size, self.of_nodes(square), design, self.n_classes)
+        scale = node_scale(size, self.of_nodes(square), design, self.n_classes)
+        if not self.objective.bounds_scale:
+            return scale
+        node, rows = self.segment_node, self.of_nodes(self.sums.rows)
+        mixed_weight, mixed_rows = mixing(size[node], self.class_weights), mixing(rows[node], self.sums.rows)
+        bounded = bounded_scale(scale, size, self.of_nodes(mixed_weight), rows, self.of_nodes(mixed_rows))
+        return where(self.n_classes > 1, bounded, scale)
 
     @cached_property
     def logs(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -163,7 +163,7 @@ class Classifier(ClassifierMixin, TableEstimator):
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:
-        """Each column's share of what the splits gained; under AMI, of what they gained beyond chance."""
+        """Each column's share of what a tree's splits gain beyond chance, or a forest's earn out of bag."""
         return self._model.importances
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -38,7 +38,9 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         settings = {name: getattr(self, name) for name in (*own, *HARDWARE) if hasattr(self, name)}
         if self.class_weight == "balanced_subsample":  # to a tree, its sample is all the rows
             params["class_weight"] = settings["class_weight"] = "balanced"
-        single = replace(forest, algorithm="ami", params=params, out_of_bag_accuracy=None, baseline=None)
+        single = replace(
+            forest, algorithm="ami", params=params, out_of_bag_accuracy=None, earned=None, baseline=None
+        )
         trees = (replace(single, trees=[tree]) for tree in forest.trees)
         return [
             AMITreeClassifier(**settings, prune=False)._adopt(trimmed(tree, tree.known_baseline))

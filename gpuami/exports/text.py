@@ -30,7 +30,8 @@ def to_text(
     """One line a node, indented by depth; for a forest, a summary.
 
     Nodes below `max_depth`, and a test's values after the first `max_values`, are only counted.
-    Every node gives the rate of the class `positive`, which of two classes is by default the later.
+    Every node gives the probability and the training rows of the class `positive`, which of two classes is
+    by default the later.
     """
     model = with_names(model, feature_names)
     if model.algorithm == "forest":
@@ -70,7 +71,7 @@ def _forest_summary(model: Model) -> str:
     ]
     if model.out_of_bag_accuracy is not None:
         lines.append(f"Out-of-bag accuracy: {model.out_of_bag_accuracy:.1%}")
-    shares = model.importances
+    shares = np.zeros(0) if model.earned is None else model.importances
     if top := [column for column in np.argsort(-shares, kind="stable")[:_TOP_COLUMNS] if shares[column] > 0]:
         lines.append("Most important columns:")
         lines += [f"{shares[column]:8.1%}  {printable(model.schema.name(column))}" for column in top]
@@ -80,7 +81,7 @@ def _forest_summary(model: Model) -> str:
 def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str:
     """One if-then rule a leaf, with the tests on each column merged into one.
 
-    Support is the leaf's training rows, and confidence the share of them that the rule gets right.
+    Support is the leaf's training rows, and confidence the probability that it gives its class.
     """
     model = with_names(model, feature_names)
     texts, rules = NodeTexts(model), []

@@ -72,10 +72,10 @@ def with_names(model: Model, names: Iterable[Any] | None) -> Model:
     return replace(model, schema=replace(model.schema, names=texts))
 
 
-def percent(part: int, whole: int) -> str:
-    """A share that reads 0% or 100% only if it is exactly that."""
-    share = 100 * part / whole
-    return f"{min(max(share, 0.1), 99.9) if 0 < part < whole else share:.1f}".removesuffix(".0") + "%"
+def percent(share: float) -> str:
+    """It reads 0% or 100% only if it is exactly that, so next to those it has more decimals."""
+    decimals = max(-math.floor(math.log10(100 * min(share, 1 - share))), 1) if 0 < share < 1 else 1
+    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
 
 
 def _positive_class(model: Model, positive: Any) -> int | None:
@@ -113,18 +113,26 @@ class NodeTexts:
         self.support: list[int] = tree.sizes.tolist()
         self.correct: list[int] = correct.tolist()
         self._shown: list[int] = self.correct if position is None else rows_of(position).tolist()
+        self._confidence = self._rate = model.node_shares(model.node_classes)
+        if position is not None:
+            self._rate = model.node_shares(np.full(tree.n_nodes, position))
         is_minority = correct < np.maximum.reduceat(tree.count, tree.count_first[:-1])
         is_weighted = tree.is_weighted or (model.class_weight != 1).any()
         self._by_weights = is_minority & (tree.column == LEAF) & is_weighted
 
     def confidence(self, node: int) -> str:
-        return percent(self.correct[node], self.support[node])
+        return percent(self._confidence[node])
 
     def weights_note(self, node: int) -> str:
         """Empty unless weights made a leaf predict a class that has fewer rows than another."""
         return ", decided by weights" if self._by_weights[node] else ""
 
     def summary(self, node: int) -> str:
-        """Such as "72% of 50 rows", after the `positive` class if there is one."""
-        rate = f"{percent(self._shown[node], self.support[node])} of {counted(self.support[node], 'row')}"
+        """The probability, after the `positive` class if there is one, and then the training rows.
+
+        It is "72% of 50 rows" if that is also the share of those rows, and else "71.6%; 36 of 50 rows".
+        """
+        rate, shown, support = percent(self._rate[node]), self._shown[node], self.support[node]
+        rate += "" if rate == percent(shown / support) else f"; {shown:,}"
+        rate += f" of {counted(support, 'row')}"
         return (rate if self.positive is None else f"{self.positive}: {rate}") + self.weights_note(node)

@@ -68,6 +68,7 @@ class Objective(NamedTuple):
         min_samples_leaf: The rows that at least two children must hold.
         is_weighted: Whether counts are sums of `Weights.count`, rather than of rows.
         weight_shift: 0, or `ROW_BITS` if counts hold their rows beneath their weight.
+        bounds_scale: Whether a node's scale is its `bounded_scale`, as in a tree.
     """
 
     x_log_x: Array
@@ -83,6 +84,7 @@ class Objective(NamedTuple):
     min_samples_leaf: int
     is_weighted: bool
     weight_shift: int
+    bounds_scale: bool = False
 
 
 class Weights(NamedTuple):

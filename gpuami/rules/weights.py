@@ -10,6 +10,7 @@ from numpy import maximum, minimum, rint
 from gpuami.rules.common import Nodes, Objective
 from gpuami.rules.lanes import Lane, int64, where
 
+MOST_DESIGN_EFFECT = 4.0  # see `bounded_scale`
 ROW_BITS = 32  # of a count that holds its rows beside its weight
 
 
@@ -34,6 +35,20 @@ def node_scale(size: Lane, square: Lane, design: Lane, n_classes: Lane) -> Lane:
     weights raise the mean of chi-squared. It is the larger where a node has a few rows of a heavy class.
     """
     return maximum(square / size, design / (maximum(n_classes - 1, 1) * size))
+
+
+def mixing(size: Lane, part: Lane) -> Lane:
+    """What a class adds to a node's Gini index times its size squared. Sizes are weights, or rows."""
+    return part * (size - part)
+
+
+def bounded_scale(scale: Lane, size: Lane, mixed_weight: Lane, rows: Lane, mixed_rows: Lane) -> Lane:
+    """The scale at which a tree searches a node of several classes. The sums are those of `mixing`.
+
+    A few heavy rows leave next to no effective rows, and penalties would then swamp every gain. So the
+    node's impurity counts for at least a share of what its rows would give it unweighted.
+    """
+    return minimum(scale, MOST_DESIGN_EFFECT * (mixed_weight / size) / (maximum(mixed_rows, 1) / rows))
 
 
 def effective_rows(weight: Lane, scale: Lane) -> Lane:

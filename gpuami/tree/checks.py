@@ -57,8 +57,13 @@ def check_model(model: Model, stored: StoredTrees) -> None:
     _check_links(stored, model.schema.n_columns)
     _check_intervals(stored, model.schema)
     _check_counts(stored, len(model.classes))
+    n_tested = len(np.unique(stored.column[stored.column != LEAF]))
     if model.baseline:
-        _check_baseline(model.baseline, len(np.unique(stored.column[stored.column != LEAF])))
+        _check_baseline(model.baseline, n_tested)
+    if model.earned is not None:
+        require(
+            len(model.earned) == n_tested and np.isfinite(model.earned).all(), "the importances are wrong"
+        )
 
 
 def _check_baseline(b: Baseline, n_tested: int) -> None:
@@ -89,6 +94,12 @@ def _check_settings(model: Model, n_trees: int) -> None:
     require(classes[:-1] < classes[1:], "the classes are not sorted and distinct")
     require(weight.shape == classes.shape, "the class weights do not match the classes")
     require(np.isfinite(weight) & (weight >= 0), "a class weight is negative or not finite")
+    if (factors := model.calibration) is not None:
+        require(
+            n_trees == 1 and model.algorithm != "forest" and factors.shape == classes.shape,
+            "it cannot be calibrated",
+        )
+        require(np.isfinite(factors) & (factors > 0), "a factor of calibration is out of range")
     require(_is_number(model.shrinkage, MAX_ROWS), "the shrinkage is out of range")
     require(_is_number(model.rare_rows, MAX_ROWS), "the rows for rare classes are out of range")
     spelled = model.spellings

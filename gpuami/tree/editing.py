@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from gpuami.devices.flat import FlatTrees, join
 from gpuami.devices.growth import GrownTrees
-from gpuami.devices.level import Sums, offsets, ranges
+from gpuami.devices.level import Level, Sums, offsets, ranges
 from gpuami.rules.common import LEAF, STOP, Branches, Objective
-from gpuami.rules.weights import weight_of
+from gpuami.rules.weights import design_term, node_scale, weight_of
 from gpuami.tree.tree import Tree
 
 Floats = NDArray[np.float64]
@@ -22,22 +22,29 @@ def weighed(objective: Objective, count_first: NDArray[np.int64], sums: Sums | N
     """`Tree.effective` and `Tree.scale`. They are empty if all rows weigh the same."""
     if sums is None or (sums.square == sums.rows).all():
         return np.empty(0), np.empty(0)
-    weight = weight_of(objective, sums.count)
-    # Running sums are quicker than `reduceat`. They may wrap around, but their differences are right.
-    scale = np.diff(offsets(sums.square)[count_first]) / np.diff(offsets(weight)[count_first])
-    return weight / scale.repeat(np.diff(count_first)), scale
+
+    def of_nodes(of_counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Running sums are quicker than `reduceat`. They may wrap around, but their differences are right."""
+        return np.diff(offsets(of_counts)[count_first])
+
+    weight, n_classes = weight_of(objective, sums.count), np.diff(count_first)
+    size = of_nodes(weight)
+    design = of_nodes(design_term(size.repeat(n_classes), weight, sums.square))
+    scale = node_scale(size, of_nodes(sums.square), design, n_classes)
+    return weight / scale.repeat(n_classes), scale
 
 
-def discount_light_nodes(trees: FlatTrees) -> FlatTrees:
-    """Counts no node's weight in lighter rows than its root's effective ones.
+def at_root_scale(trees: FlatTrees, root: Level) -> FlatTrees:
+    """Counts every node's weight in the root's effective rows.
 
-    A leaf of light rows then leans the more to its parent. Otherwise weights could not sway a pure leaf.
+    In its own, a pure leaf would be as sure of its class whatever its rows weigh, and weights could not
+    sway a forest's vote.
     """
     if not len(trees.scale):
         return trees
-    scale = np.maximum(trees.scale, trees.scale[trees.first_node[:-1]].repeat(np.diff(trees.first_node)))
-    n_counts = np.diff(trees.chained(trees.count_first, trees.first_count))
-    return trees._replace(effective=trees.effective * (trees.scale / scale).repeat(n_counts), scale=scale)
+    n_counts, scale = np.diff(trees.chained(trees.count_first, trees.first_count)), root.scales[0]
+    effective = trees.effective * (trees.scale / scale).repeat(n_counts)
+    return trees._replace(effective=effective, scale=np.full(len(n_counts), scale))
 
 
 def flat_trees(grown: GrownTrees, objective: Objective) -> FlatTrees:

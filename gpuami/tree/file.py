@@ -37,6 +37,8 @@ DTYPES = {
     "categorical": "u1",
     "float_bits": "u1",
     "class_weight": "<f8",
+    "calibration": "<f8",
+    "earned": "<f8",
     "shares": "<f2",
     "deciles": "<f8",
     "categories": "<c16",

@@ -15,12 +15,12 @@ from gpuami.devices.level import Level, offsets
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
 from gpuami.rules.draws import STRATUM, ColumnDraws, derived_key, drawn_before, drawn_rows
 from gpuami.scoring.evaluator import first_level
-from gpuami.tree.editing import discount_light_nodes, flat_trees, separate
+from gpuami.tree.editing import at_root_scale, flat_trees, separate
 from gpuami.tree.forest_splitter import ForestSplitter
 from gpuami.tree.grower import Progress, grow
 from gpuami.tree.leaf_limit import strongest
 from gpuami.tree.model import Model
-from gpuami.tree.out_of_bag import out_of_bag_accuracy
+from gpuami.tree.out_of_bag import Bags, judged
 from gpuami.tree.params import columns_per_node, sample_size
 from gpuami.tree.pruning import keep_splits
 from gpuami.tree.training_set import TrainingSet
@@ -89,8 +89,11 @@ class Forest:
         earlier = bits << (STRATUM * (stratum + 1) - ends).astype(np.uint64)  # NumPy's shift by 64 gives 0
         return drawn_before(key, stratum * STRATUM, self.n_rows, self.n_drawn) + np.bitwise_count(earlier)
 
+    def drawn_copies(self, tree: int) -> NDArray[np.int64]:
+        return np.diff(self.drawn_so_far(tree, offsets(self.frequency)))
+
     def grow(self, trees: slice, progress: Progress | None) -> FlatTrees:
-        grown, most = discount_light_nodes(self.grow_whole(trees, progress)), self.params.max_leaf_nodes
+        grown, most = self.grow_whole(trees, progress), self.params.max_leaf_nodes
         if most is None:
             return grown
         whole = SharedTrees(grown)
@@ -120,14 +123,14 @@ class Forest:
         if steps and steps.can_finish(self.root)[0]:
             paths = Paths.of_roots(self.keys[trees])
             grown = steps.finish(self.root, np.zeros_like(numbers), paths, self.in_bag[trees], done)
-            return flat_trees(grown, self.root.objective)
+            return at_root_scale(flat_trees(grown, self.root.objective), self.root)
         parts = []
         for batch in self.batches(numbers):
             paths = Paths.of_roots(self.keys[batch])
             grove = grow(self.splitter, self.roots(batch), paths, partial(report, n_trees=len(batch)))
             parts.append(separate(grove, len(batch)))
             n_done.append(len(batch))
-        return concatenate(parts)
+        return at_root_scale(concatenate(parts), self.root)
 
     def batches(self, numbers: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         """As many trees at a time as memory allows."""
@@ -147,7 +150,7 @@ class Forest:
 
     def grow_alone(self, tree: int) -> FlatTrees:
         """A tree with a weighting of its own: the copies of each row that it draws, or its class weights."""
-        frequency, root = np.diff(self.drawn_so_far(tree, offsets(self.frequency))), self.root
+        frequency, root = self.drawn_copies(tree), self.root
         chosen = frequency[self.rows] > 0
         rows, labels = self.rows[chosen], self.labels[chosen]
         weight = self.weighting.weight if self.weighting else None
@@ -161,14 +164,14 @@ class Forest:
         else:
             assert weight is not None
             level = first_level(root.device, root.objective, rows, labels, None, Weighting(weight, frequency))
-        return grow(self.splitter, level, Paths.of_roots(self.keys[tree : tree + 1])).flat
+        grown = grow(self.splitter, level, Paths.of_roots(self.keys[tree : tree + 1])).flat
+        return at_root_scale(grown, level if self.params.balances_each_tree else root)
 
-    def out_of_bag_score(self, model: Model) -> float | None:
-        """The out-of-bag accuracy; None if `oob_score` is off."""
-        if not self.params.oob_score:
-            return None
-        in_bag = self.in_bag.view(np.uint8)
-        frequency = self.frequency[self.rows] if self.has_repeats else None
-        return out_of_bag_accuracy(
-            model, self.root.device, self.binned.matrix, in_bag, self.rows, self.labels, frequency
-        )
+    def judged(self, model: Model) -> Model:
+        """The whole forest, with what its out-of-bag rows tell."""
+        labels = np.zeros(len(self.frequency), np.int32)
+        labels[self.rows] = self.labels
+        weighting = self.weighting or Weighting(self.frequency, self.frequency)
+        unseen_copies = (lambda tree: self.frequency - self.drawn_copies(tree)) if self.has_repeats else None
+        bags = Bags(self.in_bag.view(np.uint8), labels, weighting, unseen_copies)
+        return judged(model, self.root.device, self.binned.matrix, bags)

@@ -16,6 +16,7 @@ from gpuami.devices.level import Level
 from gpuami.devices.memory import BYTES_PER_ROW, batches
 from gpuami.devices.splits import Records, first_of_each, no_splits
 from gpuami.rules.common import LEAF, SCORE
+from gpuami.rules.pruning import cut_back
 from gpuami.tree.candidates import candidates
 from gpuami.tree.grower import Advice, Frontier, Progress, grow
 from gpuami.tree.leaf_limit import BestSubtrees
@@ -108,7 +109,7 @@ class Valuation:
         """The worth of each root's split and of all that is worth keeping below it, less `min_worth` each."""
         surplus, below = self.worth(grove) - self.min_worth, np.zeros(3 * grove.n_nodes)
         no_errors = np.full(grove.n_nodes, np.nan)
-        level.device.host.cut_back(grove.parent, surplus, no_errors, 0.0, below, grove.column != LEAF)
+        level.device.host.run(cut_back, grove.parent, surplus, no_errors, 0.0, below, grove.column != LEAF)
         return (surplus + below[::3])[grove.parent < 0].round(DECIMALS)
 
 

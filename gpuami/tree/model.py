@@ -1,6 +1,6 @@
 """A fitted model: trees, with what is needed to read rows and name classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,10 +12,22 @@ from gpuami.data.schema import Schema
 from gpuami.devices.flat import FlatTrees, Smoothing
 from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.probabilities import node_probabilities
+from gpuami.rules.common import LEAF
 from gpuami.tree.baseline import Baseline
 from gpuami.tree.tree import Tree, flatten, stored_fields
 
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
+
+
+def reweighted(shares: NDArray[np.float64], factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Probabilities times a factor for each class, and rescaled. A row that comes to 0 is left as it is."""
+    weighted = shares * factors
+    total = weighted.sum(axis=1, keepdims=True)
+    return np.divide(weighted, total, out=shares.copy(), where=total > 0)
+
+
+class NoImportancesError(AttributeError, ValueError):
+    """To scikit-learn's `hasattr`, a forest without importances simply has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +45,8 @@ class Model:
         params: The settings that it was trained with, as JSON values.
         target: The name of the label column, if it had one.
         out_of_bag_accuracy: Forests only.
+        earned: A forest's: what the splits on each of `columns` earned out of bag, if that is known.
+        calibration: A pruned tree's: a factor for each class, by which its leaves' probabilities are raked.
         spellings: How the training file wrote each class, if Python writes it otherwise (`+1`, `TRUE`).
         baseline: What drift is measured against, if training recorded it.
         rare_rows: If not 0, a rare class's probability falls only as a node grows large enough to
@@ -51,6 +65,8 @@ class Model:
     spellings: list[str] | None = None
     baseline: Baseline | None = None
     rare_rows: float = 0.0
+    calibration: NDArray[np.float64] | None = None
+    earned: NDArray[np.float64] | None = None
 
     @property
     def tree(self) -> Tree:
@@ -94,7 +110,11 @@ class Model:
     def node_probabilities(self, tree: Tree, nodes: NDArray[Any] | None = None) -> NDArray[np.float64]:
         """Of all nodes or some distinct, ascending ones, before class weights. Shape (nodes, n_classes)."""
         nodes = np.arange(tree.n_nodes) if nodes is None else nodes
-        return node_probabilities(tree.flat, self.smoothing, nodes)
+        shares = node_probabilities(tree.flat, self.smoothing, nodes)
+        if self.calibration is not None:
+            is_leaf = tree.column[nodes] == LEAF
+            shares[is_leaf] = reweighted(shares[is_leaf], self.calibration)
+        return shares
 
     def probabilities_at(self, tree: Tree, ends: NDArray[Any]) -> NDArray[np.float64]:
         """The same for any nodes, such as those at which rows end."""
@@ -117,11 +137,18 @@ class Model:
 
     def likeliest_classes(self, tree: Tree) -> NDArray[np.intp]:
         """For each node, the position in `classes` of what it predicts."""
-        parts = pieces(
-            tree.n_nodes, max(len(tree.count), FEW_CLASSES * tree.n_nodes // 4) // len(self.classes)
-        )
-        shares = (self.node_probabilities(tree, np.arange(part.start, part.stop)) for part in parts)
-        return np.concatenate([self.weigh(part).argmax(axis=1) for part in shares])
+        return np.concatenate([shares.argmax(axis=1) for _, shares in self._by_parts(tree)])
+
+    def node_shares(self, classes: NDArray[np.intp]) -> NDArray[np.float64]:
+        """The probability that each node of the only tree gives one class, which is given for each."""
+        parts = self._by_parts(self.tree)
+        return np.concatenate([shares[np.arange(len(nodes)), classes[nodes]] for nodes, shares in parts])
+
+    def _by_parts(self, tree: Tree) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+        """Some nodes at a time, with their probabilities. All at once could be too many."""
+        most = max(len(tree.count), FEW_CLASSES * tree.n_nodes // 4) // len(self.classes)
+        for nodes in (np.arange(part.start, part.stop) for part in pieces(tree.n_nodes, most)):
+            yield nodes, self.weigh(self.node_probabilities(tree, nodes))
 
     @cached_property
     def probabilities(self) -> NDArray[np.float64]:
@@ -129,18 +156,23 @@ class Model:
         return self.node_probabilities(self.tree)
 
     def weigh(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Probabilities under the class weights. A row of only weightless classes is left as it is."""
-        if (self.class_weight == 1).all():
-            return shares
-        weighted = shares * self.class_weight
-        total = weighted.sum(axis=1, keepdims=True)
-        return np.divide(weighted, total, out=shares.copy(), where=total > 0)
+        """Probabilities under the class weights."""
+        return shares if (self.class_weight == 1).all() else reweighted(shares, self.class_weight)
 
     @cached_property
     def importances(self) -> NDArray[np.float64]:
-        """Each column's share of the adjusted gain of all splits. A column with none to its credit gets 0."""
-        flat = self.flat
-        earned = np.bincount(flat.column + 1, flat.adjusted_gain, self.schema.n_columns + 1)[1:].clip(min=0)
+        """Each column's share of a tree's adjusted gain, or of what a forest earned. None is below 0."""
+        columns: NDArray[Any]
+        columns, amounts = self.flat.column, self.flat.adjusted_gain
+        if self.algorithm == "forest":
+            if self.earned is None:
+                raise NoImportancesError(
+                    "This forest has no importances, which come from the rows that a tree does not draw. "
+                    "Either its trees drew every row, or an earlier gpuami saved it. Train it again, with "
+                    "max_samples below the number of rows."
+                )
+            columns, amounts = self.columns, self.earned
+        earned = np.bincount(columns + 1, amounts, self.schema.n_columns + 1)[1:].clip(min=0)
         return earned / earned.sum() if earned.any() else earned
 
     def __getstate__(self) -> dict[str, Any]:

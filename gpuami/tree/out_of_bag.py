@@ -1,57 +1,126 @@
-"""A forest's accuracy on the rows that each tree did not draw."""
+"""What a forest makes of the rows that each tree did not draw: its accuracy, and its columns' importances."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.matching import Rows
+from gpuami.data.weights import Weighting
 from gpuami.devices import open_cpu
 from gpuami.devices.base import Device, Matrix, is_sparse
-from gpuami.devices.flat import bags_of
+from gpuami.devices.flat import FlatTrees, bags_of
 from gpuami.devices.memory import pieces
+from gpuami.rules.importance import Classes, Unseen, count_unseen, earn
 from gpuami.tree.model import Model
 from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, vote_in_groups
 
 SMALLEST_SHARE = 1 << 15  # rows and nodes; waking a thread costs about as much
 BYTES_PER_ENTRY = 12  # that slicing a sparse matrix copies
+STANDARD_ERRORS = 2.0  # by which the votes must agree with the classes, for the forest to explain anything
 
 
-def out_of_bag_accuracy(
-    model: Model,
-    device: Device,
-    matrix: Matrix,
-    in_bag: NDArray[np.uint8],
-    rows: NDArray[np.int32],
-    labels: NDArray[np.int32],
-    frequency: NDArray[np.int64] | None = None,
-) -> float | None:
-    """The share of `rows` that the trees which did not draw them get right, of those that have such trees.
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """A table's rows, and which of them each tree drew.
 
-    `in_bag` has a bit for each tree and each row of `matrix`, as in `Votes`.
+    Attributes:
+        in_bag: A bit for each tree and row, as in `Votes`. That of a repeated row is its first copy's.
+        labels: Each row's class; 0 for a row that is left out.
+        weighting: Each row's weight and frequency, which are 0 if it is left out.
+        unseen_copies: If rows repeat, gives the copies of each that a tree did not draw.
+    """
+
+    in_bag: NDArray[np.uint8]
+    labels: NDArray[np.int32]
+    weighting: Weighting
+    unseen_copies: Callable[[int], NDArray[np.int64]] | None
+
+
+class Earnings:
+    """The tally of some trees' unseen rows, from which `rules.importance` finds what their splits earn."""
+
+    def __init__(self, host: Device, trees: FlatTrees) -> None:
+        self.host, self.first_node = host, trees.first_node
+        parent = trees.renumbered(trees.parent, trees.first_node)
+        counts = trees.chained(trees.count_first, trees.first_count), trees.count_class
+        self.trees = Classes(parent, trees.column, *counts, trees.evidence.astype(np.float64))
+        self.unseen = Unseen(np.zeros(len(parent), np.int64), np.zeros(len(trees.count), np.int64))
+
+    def add(
+        self, trees: slice, ends: NDArray[np.int32], labels: NDArray[np.int32], weights: NDArray[np.int64]
+    ) -> None:
+        roots, listed = self.first_node[trees], np.empty(len(labels), np.int64)
+        self.host.run(count_unseen, self.trees, roots, ends, labels, weights, listed, self.unseen)
+
+    def of_splits(self) -> NDArray[np.float64]:
+        earned = np.zeros(len(self.unseen.size))
+        self.host.run(earn, self.trees, self.unseen, np.empty_like(self.unseen.count), earned)
+        return earned
+
+
+def judged(model: Model, device: Device, matrix: Matrix, bags: Bags) -> Model:
+    """The forest with its `out_of_bag_accuracy` and `earned`, unless every tree drew every row."""
+    voted, agreement, earned = vote(model, device, matrix, bags)
+    weight, copies = bags.weighting.weight, bags.weighting.frequency * (voted >= 0)
+    if not copies.any():
+        return model
+    agreement *= weight
+    explains = np.sum(copies * agreement) > STANDARD_ERRORS * np.sqrt(np.sum(copies * agreement**2))
+    accuracy = float(np.sum(copies * (voted == bags.labels)) / copies.sum())
+    by_column = np.bincount(model.flat.column + 1, earned)[model.columns + 1] * explains
+    return replace(
+        model, out_of_bag_accuracy=accuracy if model.params.get("oob_score", True) else None, earned=by_column
+    )
+
+
+def vote(
+    model: Model, device: Device, matrix: Matrix, bags: Bags
+) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
+    """Each row's class by the trees that did not draw it, or -1; its agreement; and what each split earns.
+
+    A row's *agreement* is the product of its votes and its class, each less the classes' shares.
     """
     n_rows, n_trees, n_classes = matrix.shape[0], len(model.trees), len(model.classes)
     # Each compiled thread takes its own trees, since it is slow to read what another has just packed.
     work = n_rows * n_trees // 4 + len(model.flat.parent)
     threads = min(work // SMALLEST_SHARE + 1, device.threads) if device.name == "cpu" else 1
     shares = pieces(n_trees, -(-n_trees // threads))
+    earnings = device.map(lambda own: Earnings(device.host, model.flat.part(own)), shares)
 
     room = min(device.budget.free // 3, device.host.budget.free // 3, MOST_BATCH_BYTES) // len(shares)
     worker = device if len(shares) == 1 else open_cpu(1, room)
     copied = BYTES_PER_ENTRY * matrix.nnz // n_rows if is_sparse(matrix) else 0
-    step = 8 * max(room // (8 * (BYTES_PER_END + BYTES_PER_PROBABILITY * n_classes + copied)), 1)
-
-    def vote(start: int) -> NDArray[np.intp]:
-        table = Rows(matrix if n_rows <= step else matrix[start : start + step], None, None)
-        drawn = bags_of(in_bag, slice(start, start + step))
-        parts = device.map(lambda own: vote_in_groups(worker, model, own, table, room, 0, drawn).sums, shares)
-        sums = reduce(np.add, parts)
-        return np.where(np.einsum("ij->i", sums) > 0, model.weigh(sums).argmax(axis=1), -1)
-
-    voted = np.concatenate([vote(start) for start in range(0, n_rows, step)])
-    voted = voted[rows]
-    n_judged, n_right = (
-        np.count_nonzero(mask) if frequency is None else frequency @ mask
-        for mask in (voted >= 0, voted == labels)
+    step = 8 * max(
+        room // (8 * (BYTES_PER_END + 4 * n_trees + BYTES_PER_PROBABILITY * n_classes + copied)), 1
     )
-    return float(n_right / n_judged) if n_judged else None
+    weight = bags.weighting.weight
+    prior = np.bincount(bags.labels, weight * bags.weighting.frequency, n_classes) / bags.weighting.total
+
+    def vote_on(rows: slice) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        table, labels = Rows(matrix if n_rows <= step else matrix[rows], None, None), bags.labels[rows]
+
+        def of_share(number: int) -> NDArray[np.float64]:
+            own, tally = shares[number], earnings[number]
+            ends, sums = vote_in_groups(
+                worker, model, own, table, room, own.stop - own.start, bags_of(bags.in_bag, rows)
+            )
+            if bags.unseen_copies is None:
+                tally.add(slice(None), ends, labels, weight[rows])
+                return sums
+            for at, row in enumerate(vote_in_groups(worker, model, own, table, room, len(ends)).ends):
+                unseen = weight * bags.unseen_copies(own.start + at)
+                tally.add(slice(at, at + 1), row[None], labels, unseen[rows])
+            return sums
+
+        sums = reduce(np.add, device.map(of_share, range(len(shares))))
+        n_votes = np.einsum("ij->i", sums)
+        voted = np.where(n_votes > 0, sums.argmax(axis=1), -1)
+        for_own = sums[np.arange(len(labels)), labels] - np.einsum("ij,j->i", sums, prior)
+        return voted, for_own / np.where(n_votes > 0, n_votes, 1) - prior[labels] + np.sum(prior**2)
+
+    parts = [vote_on(slice(start, start + step)) for start in range(0, n_rows, step)]
+    voted, agreement = map(np.concatenate, zip(*parts, strict=True))
+    return voted, agreement, np.concatenate(device.map(Earnings.of_splits, earnings))

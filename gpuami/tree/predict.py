@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuami.data.matching import Rows, match_table
 from gpuami.data.slices import row_batches
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.devices.memory import parse_size, pieces
 from gpuami.rules.common import LEAF
 from gpuami.tree.drift import HANDFUL, WATCHED_TREES, Tally, read_values
@@ -73,16 +74,21 @@ def run_here(
         matrix, n_rows = table.matrix, table.matrix.shape[0]
         if tally and not (alone and n_rows <= HANDFUL and batch.data is X):
             tally.count_values(model, table)
-        device = hardware.open(CELLS_PER_ROW * n_rows * len(model.trees), matrix, may_copy=False)
         for rows in [None] if n_rows <= most else pieces(n_rows, most):
             part = table if rows is None else table._replace(matrix=matrix[rows])
-            with device.active():
-                routed = route(device, model, part, room, n_ends)
+            routed = _route(hardware, model, part, room, n_ends)
             if tally and n_watched:
                 tally.count_ends(model, part, routed.ends)
             result = _append(result, method(model, part, routed, room))
     assert result is not None
     return result
+
+
+@restartable
+def _route(hardware: Hardware, model: Model, table: Rows, room: int, n_ends: int) -> Routed:
+    device = hardware.open(CELLS_PER_ROW * table.matrix.shape[0] * len(model.trees), table.matrix)
+    with device.active():
+        return route(device, model, table, room, n_ends)
 
 
 def _append(result: NDArray[Any] | None, more: NDArray[Any]) -> NDArray[Any]:

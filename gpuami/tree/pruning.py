@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
 from gpuami.rules.common import LEAF
+from gpuami.rules.pruning import cut_back
 from gpuami.tree.editing import extract
 from gpuami.tree.params import TreeParams
 from gpuami.tree.tree import Tree
+from gpuami.tree.weighting import evidence_of_splits, search_scales
 
 LOWEST_MIN_GAIN = math.log(2)  # nats; where the discount on the minimum gain stops
 BEYOND_DOUBT = 10.0  # nats above the minimum gain at which a split stays even if it changes no prediction
@@ -33,7 +35,9 @@ def prune(tree: Tree, params: TreeParams, host: Device) -> Tree:
     """Keeps a subtree that is expected to make fewer errors and whose splits average the minimum gain."""
     if params.confidence is None or tree.n_nodes == 1:
         return tree
-    starts, evidence = tree.count_first[:-1], tree.evidence
+    starts, evidence, gain = tree.count_first[:-1], tree.evidence, evidence_of_splits(tree)
+    if tree.is_weighted:
+        evidence = evidence * (tree.scale / search_scales(tree)).repeat(np.diff(tree.count_first))
     rows = np.add.reduceat(evidence, starts, dtype=np.float64)
     row_weight = tree.weights / rows if tree.is_weighted else 1.0  # of an effective row
     errors = row_weight * estimated_errors(
@@ -41,22 +45,22 @@ def prune(tree: Tree, params: TreeParams, host: Device) -> Tree:
     )
     sure = BEYOND_DOUBT * tree.balance**2
 
-    def cut_back(surplus: NDArray[np.float64], errors: NDArray[np.float64]) -> NDArray[np.bool_]:
+    def kept(surplus: NDArray[np.float64], errors: NDArray[np.float64]) -> NDArray[np.bool_]:
         splits = tree.column != LEAF
-        host.cut_back(tree.parent, surplus, errors, sure, np.zeros(3 * tree.n_nodes), splits)
+        host.run(cut_back, tree.parent, surplus, errors, sure, np.zeros(3 * tree.n_nodes), splits)
         return splits
 
     if not params.needs_min_gain:
-        return keep_splits(tree, cut_back(errors * np.nan, errors))
+        return keep_splits(tree, kept(errors * np.nan, errors))
     min_gain = params.min_gain
-    surplus = tree.adjusted_gain - min_gain
+    surplus = gain - min_gain
     surplus[0] -= min(min_gain / 2, 1.0)  # or one table of pure noise in five would still get a split
-    splits = cut_back(surplus, errors)
+    splits = kept(surplus, errors)
     if splits[0]:
         # The less noise the classes turn out to have, the likelier that a mixed leaf hides structure.
         unexplained = (tree.entropies @ (splits[tree.parent] > splits) + 1) / (tree.entropies[0] + 1)
         discounted = min_gain + math.log(min(2 * unexplained, 1.0))
-        splits = cut_back(tree.adjusted_gain - max(discounted, min(min_gain, LOWEST_MIN_GAIN)), errors)
+        splits = kept(gain - max(discounted, min(min_gain, LOWEST_MIN_GAIN)), errors)
     return keep_splits(tree, splits)
 
 

@@ -84,15 +84,17 @@ def vote_in_groups(
     largest_table = room if n_classes <= FEW_CLASSES else min(room, LARGEST_GROUP_BYTES)
     cached = room if device.name == "cuda" else GROUP_BYTES * device.threads
     for group in _groups(model.flat, trees, n_classes, min(largest_table, cached)):
-        flat, kept = _fitted_to(model, table, group), ends[group]
+        flat = _fitted_to(model, table, group)
+        kept = ends[group.start - trees.start : group.stop - trees.start]
         if not _repays_table(flat, n_rows, n_classes) or 8 * n_classes * len(flat.parent) > largest_table:
-            found = device.route(matrix, device.pack(flat), flat.n_trees, NO_VOTES)
+            found = device.route(
+                matrix, device.pack(flat), flat.n_trees, NO_VOTES._replace(in_bag=in_bag[group])
+            )
             kept[:] = found[: len(kept)]
             [sums] = device.send(_sum_at(model, group, found, device.fetch(sums), in_bag))
-        elif in_bag.size:
-            device.vote(matrix, flat, model.smoothing, sums, in_bag[group])
         else:
-            votes = Votes(device.probabilities(flat, model.smoothing), sums, NONE_IN_BAG)
+            shares = device.probabilities(flat, model.smoothing)
+            votes = Votes(rounded(shares) if in_bag.size else shares, sums, in_bag[group])
             kept[:] = device.route(matrix, device.pack(flat), len(kept), votes)
     return Routed(ends, device.fetch(sums))
 

@@ -13,6 +13,7 @@ from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import LEAF
 from gpuami.tree.baseline import read_columns, summarised
+from gpuami.tree.calibration import calibrated
 from gpuami.tree.forest import Forest
 from gpuami.tree.grower import Progress
 from gpuami.tree.lookahead import grow_ahead
@@ -21,7 +22,6 @@ from gpuami.tree.splitter import DeviceSplitter, Splitter
 from gpuami.tree.training_set import TrainingSet
 from gpuami.tree.tree import SharedTrees
 
-TELLING_ROWS = 16.0  # if a node expects fewer rows of a very rare class, having none is weak evidence
 WIDEST_FOREST = 1 << 20  # columns; in a wider sparse matrix, nodes draw only those that store something
 
 
@@ -61,11 +61,10 @@ def _grow(
         if model.algorithm != "forest":
             return grow_tree(model, DeviceSplitter(binned, training.params), root, progress)
         forest = Forest(binned, root, training)
-        model = replace(model, trees=SharedTrees(forest.grow(slice(None), progress)))
-        return replace(model, out_of_bag_accuracy=forest.out_of_bag_score(model))
+        return forest.judged(replace(model, trees=SharedTrees(forest.grow(slice(None), progress))))
 
 
 def grow_tree(model: Model, splitter: Splitter, root: Level, progress: Progress | None) -> Model:
-    tree = grow_ahead(splitter, root, progress)
+    model = replace(model, trees=[grow_ahead(splitter, root, progress)])
     is_pruned = model.algorithm == "ami" and splitter.params.confidence is not None
-    return replace(model, trees=[tree], rare_rows=is_pruned * TELLING_ROWS * max(1 - 2 * tree.balance, 0.0))
+    return calibrated(model, root.device.host) if is_pruned else model

@@ -64,6 +64,7 @@ class TrainingSet:
             is_penalised=params.is_penalised,
             min_samples_leaf=params.min_samples_leaf,
             weight_shift=ROW_BITS * counts_rows,
+            bounds_scale=True,
         )
         return first_level(device, objective, self.rows, self.labels, weighting=weighting)
 

@@ -83,7 +83,9 @@ def test_arff_row_weights_are_sample_weights(run, refusal):
     Path("dense.arff").write_text(head + "1,a\n" * 3 + "1,b,{4.5}\n1,a,{0}\n")
     Path("sparse.arff").write_text(head + "{0 1}\n" * 3 + "{0 1, 1 b}, {4.5}\n")
     for name in ("dense.arff", "sparse.arff"):
-        assert run(f"train {name} -o m").stdout == "all rows -> b  (b: 25% of 4 rows, decided by weights)\n"
+        assert (
+            run(f"train {name} -o m").stdout == "all rows -> b  (b: 60%; 1 of 4 rows, decided by weights)\n"
+        )
         assert json.loads(run(f"evaluate {name} --model m --json").stdout)["accuracy"] == pytest.approx(0.6)
     assert run("predict m dense.arff").stdout.count("b\n") == 5
     assert "line 8 has a row weight" in refusal("pairs dense.arff")

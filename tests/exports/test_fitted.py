@@ -60,6 +60,6 @@ def test_a_leaf_says_when_weights_decided_it():
     X, y = np.repeat([[0], [1]], 100, axis=0), np.repeat([0, 1, 0], [70, 30, 100])
     weighted = gpuami.AMITreeClassifier(class_weight={1: 5}, device="numpy").fit(X, y)
     assert weighted.to_text().splitlines()[1:] == [
-        "|-- x0 <= 0.5 -> 1  (1: 30% of 100 rows, decided by weights)",
-        "`-- x0 > 0.5 -> 0  (1: 0% of 100 rows)",
+        "|-- x0 <= 0.5 -> 1  (1: 66.7%; 30 of 100 rows, decided by weights)",
+        "`-- x0 > 0.5 -> 0  (1: 3.3%; 0 of 100 rows)",
     ]

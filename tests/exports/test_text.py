@@ -44,9 +44,24 @@ IF size > 7.25 THEN 007  (support 7, confidence 100%)
 """.strip().replace("P", handmade.ODD_NAME)
 
 
+def unshrunk(model):
+    """Its probabilities are the shares of its rows."""
+    return replace(model, shrinkage=0.0)
+
+
 def test_every_form_of_split():
-    assert to_text(every_form()) == TEXT
-    assert to_rules(every_form()) == RULES
+    assert to_text(unshrunk(every_form())) == TEXT
+    assert to_rules(unshrunk(every_form())) == RULES
+
+
+def test_the_first_rate_is_the_probability_that_is_predicted():
+    model = model_of(threshold(0, 1, {0: 3}, {0: 1, 1: 4}))
+    assert model.probabilities[1:, 1].tolist() == [0.5 / 4, 4.5 / 6]
+    assert to_text(model).splitlines()[1:] == [
+        "|-- x <= 1 -> 0  (1: 12.5%; 0 of 3 rows)",
+        "`-- x > 1 -> 1  (1: 75%; 4 of 5 rows)",
+    ]
+    assert to_rules(model).splitlines()[0] == "IF x <= 1 THEN 0  (support 3, confidence 87.5%)"
 
 
 def test_a_single_leaf():
@@ -58,22 +73,22 @@ def test_a_single_leaf():
 
 def test_confidence_is_that_of_the_weighted_prediction():
     model = replace(model_of({0: 1, 1: 3}), class_weight=np.array([9.0, 1.0]))
-    assert to_rules(model) == "IF anything THEN 0  (support 4, confidence 25%, decided by weights)"
+    assert to_rules(model) == "IF anything THEN 0  (support 4, confidence 75%, decided by weights)"
 
 
 def test_two_classes_show_one_rate_throughout_and_where_weights_decided():
     root = threshold(0, 1, {0: 18, 1: 2}, threshold(0, 2, {0: 7, 1: 3}, {1: 10}))
-    model = replace(model_of(root, classes=["fair", "fraud"]), class_weight=np.array([1.0, 4.0]))
+    model = replace(unshrunk(model_of(root, classes=["fair", "fraud"])), class_weight=np.array([1.0, 4.0]))
     assert to_text(model).splitlines() == [
-        "all rows  (fraud: 37.5% of 40 rows)",
-        "|-- x <= 1 -> fair  (fraud: 10% of 20 rows)",
-        "`-- x > 1  (fraud: 65% of 20 rows)",
-        "    |-- x <= 2 -> fraud  (fraud: 30% of 10 rows, decided by weights)",
+        "all rows  (fraud: 70.6%; 15 of 40 rows)",
+        "|-- x <= 1 -> fair  (fraud: 30.8%; 2 of 20 rows)",
+        "`-- x > 1  (fraud: 88.1%; 13 of 20 rows)",
+        "    |-- x <= 2 -> fraud  (fraud: 63.2%; 3 of 10 rows, decided by weights)",
         "    `-- x > 2 -> fraud  (fraud: 100% of 10 rows)",
     ]
     for export in (to_text, exports.to_dot, exports.to_svg):
         assert re.findall(r"(fair|fraud): (\d+)", export(model, positive="fair")) == [
-            ("fair", rate) for rate in ("62", "90", "35", "70", "0")
+            ("fair", rate) for rate in ("29", "69", "11", "36", "0")
         ]
         assert export(model).count("decided by weights") == 1
     assert to_text(every_form(), 0, positive="it's").startswith("all rows  (it's: 28.3% of 46 rows)")
@@ -92,7 +107,7 @@ def test_feature_names_replace_the_models(export):
 
 def test_what_is_left_out_is_counted():
     assert to_text(every_form(), max_depth=0).splitlines()[1:] == ["`-- ... 9 more leaves"]
-    assert to_text(every_form(), max_depth=4) == to_text(every_form(), max_depth=99) == TEXT
+    assert all(to_text(unshrunk(every_form()), max_depth=depth) == TEXT for depth in (4, 99))
     model = model_of(points(0, {v: v % 2 for v in range(5000)}, [{0: 1}, {1: 1}]))
     assert "x in {0, 2, ... 2,498 more}" in to_text(model, max_values=2)
     assert "4996, 4998}" in to_rules(model)
@@ -136,14 +151,14 @@ def test_dates_and_shares():
     assert date_text(above(1.6e9)) == "2020-09-13 12:26:40.0000002"
     assert date_text(-INF) == "-inf"
     assert label_text(np.datetime64("2020-01-10", "ns")) == "2020-01-10"
-    assert [percent(part, 10**6) for part in (0, 1, 999_999, 10**6)] == ["0%", "0.1%", "99.9%", "100%"]
+    assert [percent(share) for share in (0, 2e-6, 0.999_998, 1)] == ["0%", "0.0002%", "99.9998%", "100%"]
 
 
 def test_controls_are_spelled_out_and_unclear_values_quoted():
     values = ["", " a", "a\nb", "missing", "é\x9b"]
     root = points(0, {0: 0, 1: 0, 2: 0, 3: 1, 4: 1}, [{0: 2}, {1: 1}])
     model = model_of(root, columns={"\x1b[2J": values}, classes=["\r", "\u202e"])
-    assert to_text(model).splitlines()[1:] == [
+    assert to_text(unshrunk(model)).splitlines()[1:] == [
         r'|-- \x1b[2J in {"", " a", a\nb} -> \r  (\u202e: 0% of 2 rows)',
         r'`-- \x1b[2J in {"missing", é\x9b} -> \u202e  (\u202e: 100% of 1 row)',
     ]
@@ -167,7 +182,7 @@ def test_merged_conditions_hold_for_just_the_rows_that_reach_a_node(seed):
 
 
 def test_a_tree_3000_levels_deep():
-    model = handmade.chain(3000)
+    model = unshrunk(handmade.chain(3000))
     lines = to_text(model).splitlines()
     assert len(lines) == 6001
     assert lines[-1] == " " * 128 + "[depth 3000] x0 > 2999 -> 0  (1: 0% of 1 row)"
@@ -176,7 +191,7 @@ def test_a_tree_3000_levels_deep():
 
 
 def test_a_forest_has_only_a_summary():
-    forest = handmade.small_forest()
+    forest = replace(handmade.small_forest(), earned=np.array([0.2]))
     assert to_text(forest).splitlines() == [
         "Forest of 2 trees on 1 column and 2 classes",
         "Mean leaves: 1.5",

@@ -12,10 +12,11 @@ from scipy import sparse
 from gpuami import AMIForestClassifier
 from gpuami.api.predict import apply, predict_proba
 from gpuami.data.schema import Kind
+from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
 from gpuami.devices.flat import NO_VOTES
 from gpuami.tree import routing
-from gpuami.tree.out_of_bag import out_of_bag_accuracy
+from gpuami.tree.out_of_bag import Bags, judged
 from gpuami.tree.tree import SharedTrees, Tree, flatten
 from tests.exports import handmade
 from tests.tables import real_table
@@ -142,6 +143,10 @@ def test_a_large_forest_is_not_packed_at_once_under_a_limit():
     assert_array_equal(found, expected)
 
 
+def bags(in_bag, labels, frequency):
+    return Bags(in_bag, labels.astype(np.int32), Weighting(np.sign(frequency), frequency), None)
+
+
 @pytest.mark.parametrize(("threads", "limit", "n_classes"), [(1, None, 3), (3, None, 2), (2, "600KB", 40)])
 def test_only_trees_that_did_not_draw_a_row_judge_it(device, threads, limit, n_classes):
     model, X = category_forest(n_classes)
@@ -149,24 +154,23 @@ def test_only_trees_that_did_not_draw_a_row_judge_it(device, threads, limit, n_c
     chosen = rng.integers(len(X), size=301 if limit else 9001)
     drawn = rng.random((30, len(chosen))) < 0.9
     sums = ((votes[:, chosen] * 2**32).round() * ~drawn[..., None]).sum(axis=0)
-    rows = rng.integers(len(chosen), size=5000)
-    labels, judged = rng.integers(n_classes, size=len(rows)), sums[rows].any(axis=1)
-    assert 0 < judged.mean() < 1
+    frequency, labels = rng.integers(3, size=len(chosen)), rng.integers(n_classes, size=len(chosen))
+    assert 0 < sums.any(axis=1).mean() < 1
     runner, in_bag = Hardware(device, threads, limit).open(0), np.packbits(drawn, axis=1, bitorder="little")
-    found = out_of_bag_accuracy(model, runner, X[chosen], in_bag, rows, labels)
-    assert found == np.mean((sums[rows].argmax(axis=1) == labels)[judged])
+    found = judged(model, runner, X[chosen], bags(in_bag, labels, frequency)).out_of_bag_accuracy
+    assert found == np.average(sums.argmax(axis=1) == labels, weights=frequency * sums.any(axis=1))
 
 
 @pytest.mark.parametrize("dense_bytes", [0, 400])
 def test_sparse_rows_vote_as_dense_ones_whether_or_not_they_are_made_dense(monkeypatch, dense_bytes):
     monkeypatch.setattr("gpuami.devices.cpu.device.DENSE_BYTES", dense_bytes)
     (model, X), hardware = category_forest(), Hardware("cpu")
-    rng, rows, single = np.random.default_rng(0), np.arange(len(X)), model.trees[3:4]
+    rng, ones, single = np.random.default_rng(0), np.ones(len(X), int), model.trees[3:4]
     in_bag, labels = rng.integers(256, size=(30, 19), dtype=np.uint8), rng.integers(3, size=len(X))
 
     def results(given):
         ends = apply(replace(model, algorithm="ami", trees=single), given, hardware)
-        accuracy = out_of_bag_accuracy(model, hardware.open(0), given, in_bag, rows, labels)
+        accuracy = judged(model, hardware.open(0), given, bags(in_bag, labels, ones)).out_of_bag_accuracy
         return ends, predict_proba(model, given, hardware), accuracy
 
     np.testing.assert_equal(results(sparse.csr_array(X)), results(X))

@@ -92,7 +92,7 @@ def test_class_weights_move_predictions_but_not_counts():
 
 
 def test_probabilities_lean_to_the_parents_by_one_row():
-    model = fit([[0]] * 30 + [[1]] * 10, [0] * 30 + [1] * 10)
+    model = fit([[0]] * 30 + [[1]] * 10, [0] * 30 + [1] * 10, prune=False)
     np.testing.assert_allclose(model.predict_proba([[0], [1]])[:, 1], [0.25 / 31, 10.25 / 11])
 
 
@@ -128,9 +128,10 @@ def test_c45_passes_over_a_high_ratio_with_low_gain(device):
 def test_only_a_pruned_tree_is_cautious_about_a_rare_class():
     X, y = [[0]] * 970 + [[1]] * 30, [0] * 970 + [1] * 30
     rare_rows = 16 * (1 - 2 * entropy([970, 30], base=2))
-    expected = rare_rows / (970 + rare_rows / 0.03)
+    common, rare = rare_rows / (970 + rare_rows / 0.03), 30.03 / 31
     for params in {}, {"class_weight": {0: 1, 1: 1.0001}}:
-        assert fit(X, y, **params).predict_proba([[0]])[0, 1] == pytest.approx(expected, rel=0.01)
+        odds = np.divide(*fit(X, y, **params).predict_proba([[0], [1]]).T[::-1])
+        assert odds[0] / odds[1] == pytest.approx(common / (1 - common) / (rare / (1 - rare)), rel=0.01)
     assert fit(X, y, prune=False).predict_proba([[0]])[0, 1] == pytest.approx(0.03 / 971, rel=1e-3)
 
 

@@ -7,7 +7,7 @@ from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import gpuami
-from gpuami import AMIForestClassifier, AMITreeClassifier, CARTClassifier
+from gpuami import AMIForestClassifier, AMITreeClassifier, C45Classifier, CARTClassifier
 from tests.tables import assert_same_model, real_table
 from tests.tree.test_growth import KINDS, variant
 
@@ -124,7 +124,7 @@ def test_scikit_learns_ensembles_take_our_trees():
         AdaBoostClassifier(base, n_estimators=40, random_state=0)
         .fit(X[:1000], y[:1000])
         .score(X[1000:], y[1000:])
-        for base in (tree(max_depth=2, prune=False), DecisionTreeClassifier(max_depth=2))
+        for base in (tree(max_depth=2), DecisionTreeClassifier(max_depth=2))
     )
     assert ours > theirs - 0.02
 
@@ -146,3 +146,42 @@ def test_class_weights_sway_a_forest_of_pure_leaves():
         forest = AMIForestClassifier(20, 0, class_weight=class_weight, device="cpu").fit(X[::2], rare[::2])
         recalls.append(forest.predict(X[1::2])[rare[1::2]].mean())
     assert recalls[1] > recalls[0] + 0.15
+
+
+HEAVY = {
+    "one row": lambda rng, n: np.r_[10_000, np.ones(n - 1)],
+    "amounts": lambda rng, n: rng.lognormal(0, 3, n),
+    "Pareto": lambda rng, n: 1 + rng.pareto(0.8, n),
+}
+
+
+@pytest.mark.parametrize("heavy", HEAVY)
+@pytest.mark.parametrize("kind", [AMITreeClassifier, AMIForestClassifier, C45Classifier])
+def test_a_few_heavy_rows_do_not_hide_a_rule(heavy, kind):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((4000, 4))
+    y = (X[:, 0] > 0) & (X[:, 1] > -0.5) | (X[:, 2] > 1)
+    model = kind(random_state=0, device="cpu").fit(X[:2000], y[:2000], HEAVY[heavy](rng, 2000))
+    assert model.score(X[2000:], y[2000:]) > 0.97
+
+
+@pytest.mark.parametrize("heavy", HEAVY)
+@pytest.mark.parametrize("share", [0.5, 0.03])
+def test_noise_under_a_few_heavy_rows_is_one_leaf(heavy, share):
+    def leaves(rng):
+        y = np.r_[True, rng.random(599) < share]
+        return tree().fit(rng.standard_normal((600, 8)), y, HEAVY[heavy](rng, 600)).get_n_leaves()
+
+    assert [leaves(np.random.default_rng(seed)) for seed in range(50)].count(1) >= 40
+
+
+def test_heavy_rows_give_the_same_tree_on_every_device(device):
+    X, y, rng = mixed_table(8)
+    weights = HEAVY["amounts"](rng, len(y))
+    models = (AMITreeClassifier(max_depth=7, prune=False, device=name) for name in (device, "numpy"))
+    assert_same_model(*(model.fit(X, y, weights) for model in models))
+
+
+def test_weights_that_undo_an_association_leave_one_leaf():
+    x, y = np.repeat([0, 0, 1, 1], [400, 100, 100, 400]), np.repeat([0, 1, 0, 1], [400, 100, 100, 400])
+    assert tree().fit(x[:, None], y, np.where(x == y, 1, 4)).get_n_leaves() == 1

@@ -32,7 +32,7 @@ y = np.array(row_of("Class"), np.int32)
 def fit():
     params = make_params("ami", max_bins=4).for_table(*X.shape)
     training = TrainingSet(params, np.arange(len(y), dtype=np.int32), y, None, Hardware("numpy"), None)
-    binned, root = training.prepare(training.open(X, np.array([False, True])), X, np.array([False, True]))
+    binned, root = training.prepare(training.open(X), X, np.array([False, True]))
     return DeviceSplitter(binned, params), root
 
 

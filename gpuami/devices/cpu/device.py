@@ -18,10 +18,10 @@ from gpuami.devices.cpu import (
     partition,
     predict,
     probabilities,
-    pruning,
     shap,
     tables,
 )
+from gpuami.devices.cpu.compiler import kernel
 from gpuami.devices.cpu.growth import CompiledSteps
 from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix, read_only
 from gpuami.devices.cpu.scheduler import SMALLEST_TASK, Scheduler
@@ -35,8 +35,11 @@ from gpuami.devices.splits import Records, best_records, no_splits
 from gpuami.devices.threads import LONGEST_SHARE, shares
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
 from gpuami.rules.draws import STRATUM
+from gpuami.rules.importance import count_unseen, earn
+from gpuami.rules.pruning import cut_back
 from gpuami.rules.shap import PathTables, make_scratch
 
+LOOPS: dict[Any, Any] = {rule: kernel(rule) for rule in (cut_back, count_unseen, earn)}
 BYTES_PER_ENTRY = 64  # a thread's keys and histograms, for a node that holds every stored entry
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
@@ -94,7 +97,8 @@ class CpuDevice(NumpyDevice):
         )
         return bits
 
-    cut_back = staticmethod(pruning.cut_back)
+    def run(self, rule: Callable[..., None], *arguments: Any) -> None:
+        LOOPS[rule](*arguments)
 
     def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
         found = [self.scheduler.scan(block, level, None) for block in blocks]
@@ -169,6 +173,8 @@ class CpuDevice(NumpyDevice):
     ) -> NDArray[np.int32]:
         n_rows, walks = matrix.shape[0], len(packed.needs) / (4 if votes.in_bag.size else 1)  # for each row
         ends = np.empty((n_ends, n_rows), np.int32)
+        if votes.in_bag.size:
+            ends.fill(-1)
 
         def route_blocks(raw: RawMatrix, block: int, tops: tuple[int, int, int]) -> None:
             predict.route(raw, packed, votes, ends, predict.WORKSPACE.lanes, tops, block)

@@ -42,7 +42,7 @@ class Lanes(NamedTuple):
     """A thread's working space.
 
     Attributes:
-        row: int32. Each lane's row.
+        row, tree: int32. Each lane's.
         target: int32. Where each lane is.
         moving: int32. The lanes that have not ended. The other arrays have an element for each of those.
         word: int32. The position of the lane's record, and then of the word that has its next target.
@@ -52,6 +52,7 @@ class Lanes(NamedTuple):
     """
 
     row: Array
+    tree: Array
     target: Array
     moving: Array
     word: Array
@@ -63,7 +64,7 @@ class Lanes(NamedTuple):
 class Workspace(threading.local):
     def __init__(self) -> None:
         self.lanes = Lanes(
-            *(np.zeros(LANES + SPARE_LANES, kind) for kind in [np.int32] * 5 + [np.int64, float])
+            *(np.zeros(LANES + SPARE_LANES, kind) for kind in [np.int32] * 6 + [np.int64, float])
         )
 
 
@@ -173,22 +174,20 @@ def route(
     for top in range(*tops):
         tree, row, bottom = 0, top, min(top + block, tops[1])
         while tree < n_trees:
-            first_tree, first_row, n_lanes, needs = tree, row, 0, 0
+            n_lanes, n_kept, needs = 0, 0, 0
             while tree < n_trees and n_lanes < LANES * 3 // 4:
                 first, until = n_lanes, min(row + LANES - n_lanes, bottom)
                 n_lanes = list_voters(lanes, first, votes.in_bag, tree, row, until)
                 root = trees.root[tree]
                 for lane in range(first, n_lanes):
-                    lanes.moving[lane], lanes.word[lane] = lane, root
+                    lanes.tree[lane], lanes.moving[lane], lanes.word[lane] = tree, lane, root
+                n_kept = n_lanes if tree < len(ends) else n_kept
                 needs |= trees.needs[tree]
                 tree, row = (tree, until) if until < bottom else (tree + 1, top)
             walk(matrix, trees, lanes, n_lanes, needs)
-            done = 0
-            for ended in range(first_tree, min(tree + 1, len(ends))):
-                count, root = min(bottom - first_row, n_lanes - done), trees.first_node[ended]
-                for i in range(count):
-                    ends[uint64(ended), uint64(first_row + i)] = ~lanes.target[done + i] - root
-                first_row, done = top, done + count
+            for lane in range(n_kept):
+                ended = uint64(lanes.tree[lane])
+                ends[ended, uint64(lanes.row[lane])] = ~lanes.target[lane] - trees.first_node[ended]
             for lane in range(n_lanes if n_classes else 0):
                 voter, node = int64(lanes.row[lane]), int64(~lanes.target[lane])
                 blend(sums, voter * n_classes, probabilities, node * n_classes, n_classes, 1.0, 1.0)

@@ -50,7 +50,15 @@ from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import no_split, read_split, write_split
 from gpuami.rules.stopping import is_open, weak_splits
 from gpuami.rules.subsets import NO_VALUE
-from gpuami.rules.weights import design_term, effective_rows, node_scale, rows_of, weight_of
+from gpuami.rules.weights import (
+    bounded_scale,
+    design_term,
+    effective_rows,
+    mixing,
+    node_scale,
+    rows_of,
+    weight_of,
+)
 
 KNOWN_POSITIONS = 2**63 - 1
 FETCHED_ROWS = 128
@@ -131,11 +139,15 @@ def open_node(growth: Growth, node: int) -> int:
     nodes.rows[0], nodes.scale[0] = rows_of(count), 1.0
     nodes.terms[0], nodes.entropy[0] = terms if objective.is_gini else logs, whole - logs
     if objective.is_weighted:
-        design = 0
+        design, mixed_weight, mixed_rows = 0, 0, 0
         for label in range(n_classes):
             design += design_term(size, nodes.totals[label], tree.sums[3 * (first + label) + 2])
-        nodes.scale[0] = scale = node_scale(size, square, design, n_classes)
-        nodes.effective[0] = effective_rows(size, scale)
+            mixed_weight += mixing(size, nodes.totals[label])
+            mixed_rows += mixing(rows, tree.sums[3 * (first + label) + 1])
+        scale = bounded_scale(
+            node_scale(size, square, design, n_classes), size, mixed_weight, rows, mixed_rows
+        )
+        nodes.scale[0], nodes.effective[0] = scale, effective_rows(size, scale)
         for label in range(n_classes):
             nodes.margin[label] = effective_rows(nodes.totals[label], scale)
     if n_classes > MERGED_FROM:

@@ -17,6 +17,8 @@ def route(
     if row >= len(matrix.cells):
         return
     for tree in range(len(first_node) - 1):
+        if tree < len(ends):
+            ends[tree, row] = -1
         if votes.in_bag.size > 0:  # noqa: SIM102 (`cupyx.jit` computes both sides of an `and`)
             if (votes.in_bag[tree, row >> 3] >> (row & 7)) & 1 == 1:
                 continue

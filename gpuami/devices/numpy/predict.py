@@ -17,7 +17,7 @@ LANES = 1 << 12  # with fewer rows, several trees are walked together
 
 def route(device: Device, matrix: Matrix, packed: Any, n_ends: int, votes: Votes) -> NDArray[np.int32]:
     n_rows, roots = matrix.shape[0], packed.first_node[:-1]
-    ends, every_row = np.empty((n_ends, n_rows), np.int32), np.arange(n_rows)
+    ends, every_row = np.full((n_ends, n_rows), -1, np.int32), np.arange(n_rows)
     for part in pieces(len(roots), LANES * (4 if votes.in_bag.size else 1) // max(n_rows, 1)):
         voters = [out_of_bag(votes.in_bag, tree, n_rows) for tree in range(part.start, part.stop)]
         rows = [every_row[chosen] for chosen in voters]
@@ -25,7 +25,7 @@ def route(device: Device, matrix: Matrix, packed: Any, n_ends: int, votes: Votes
         for tree, chosen, walked in zip(range(part.start, part.stop), voters, rows, strict=True):
             own, nodes = nodes[: len(walked)], nodes[len(walked) :]
             if tree < n_ends:
-                ends[tree] = own - roots[tree]
+                ends[tree, chosen] = own - roots[tree]
             if votes.sums.size:
                 votes.sums[chosen] += votes.probabilities.take(own, axis=0)
     return ends

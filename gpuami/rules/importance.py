@@ -1,0 +1,78 @@
+"""What a forest's splits earn on the rows that their tree never saw. Like pruning, it has no lanes.
+
+A split earns the covariance, over those rows, between the class rates that it gives a row and the row's own
+class. A column that is unrelated to the class earns 0 on average, however many values it has. The sums are
+not divided by the rows, so a split earns in proportion to the rows that reach it.
+"""
+
+from typing import NamedTuple
+
+from gpuami.rules.common import LEAF, Array
+
+
+class Classes(NamedTuple):
+    """Those arrays of some trees, numbered through them all, and the `evidence` for each count."""
+
+    parent: Array
+    column: Array
+    count_first: Array
+    count_class: Array
+    evidence: Array
+
+
+class Unseen(NamedTuple):
+    """The weight of a tree's unseen rows, as int64: in each node, and in each class that a node has."""
+
+    size: Array
+    count: Array
+
+
+def count_unseen(
+    trees: Classes, roots: Array, ends: Array, labels: Array, weights: Array, listed: Array, out: Unseen
+) -> None:
+    """Adds each row to the leaf at which it ends, and to its class in the nearest node that has it.
+
+    `ends` has shape (trees, rows), and is negative for a row that the tree has seen. `listed` is working
+    space, with a place for each row.
+    """
+    for tree in range(len(ends)):
+        n_listed = 0
+        for row in range(ends.shape[1]):
+            listed[n_listed] = row
+            n_listed += ends[tree, row] >= 0
+        for i in range(n_listed):
+            node, label, weight = roots[tree] + ends[tree, listed[i]], labels[listed[i]], weights[listed[i]]
+            if trees.column[node] != LEAF:
+                continue
+            out.size[node] += weight
+            while node >= 0:
+                at, last = trees.count_first[node], trees.count_first[node + 1] - 1
+                while at < last and trees.count_class[at] < label:
+                    at += 1
+                out.count[at] += weight * (trees.count_class[at] == label)
+                node = -1 if trees.count_class[at] == label else trees.parent[node]
+
+
+def earn(tree: Classes, unseen: Unseen, place: Array, earned: Array) -> None:
+    """Sums `unseen` up the tree, and adds to `earned` what each node's split earns.
+
+    `place` is working space, with an element for each count.
+    """
+    for node in range(len(tree.parent) - 1, 0, -1):
+        parent = tree.parent[node]
+        if parent < 0 or not unseen.size[node]:
+            continue
+        unseen.size[parent], above = unseen.size[parent] + unseen.size[node], tree.count_first[parent]
+        for at in range(tree.count_first[node], tree.count_first[node + 1]):
+            while tree.count_class[above] < tree.count_class[at]:
+                above += 1
+            place[at] = above
+            unseen.count[above] += unseen.count[at]
+    for node in range(1, len(tree.parent)):
+        parent, seen, surplus = tree.parent[node], 0.0, 0.0
+        if parent >= 0 and 0 < unseen.size[node] < unseen.size[parent]:
+            share = unseen.size[node] / unseen.size[parent]
+            for at in range(tree.count_first[node], tree.count_first[node + 1]):
+                seen += tree.evidence[at]
+                surplus += tree.evidence[at] * (unseen.count[at] - share * unseen.count[place[at]])
+            earned[parent] += surplus / seen
