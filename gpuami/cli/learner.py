@@ -51,6 +51,8 @@ class Learner:
         settings["categorical_features"] = np.flatnonzero(categorical) if categorical.any() else "auto"
         if isinstance(weights := settings.get("class_weight"), dict):
             given = {find_class(text, classes.values, "--class-weight"): w for text, w in weights.items()}
+            if len(given) < len(weights):
+                raise ValueError("--class-weight gives one class two weights")
             settings["class_weight"] = {code: given.get(code, 1.0) for code in range(len(classes.values))}
         settings |= {"sample_weight": data.weights, "frequency": data.frequencies}
         return train(
@@ -70,10 +72,13 @@ def _class_weight(text: str) -> str | dict[str, float] | None:
     if text.lower() in ("balanced", "balanced_subsample", "none"):
         return _value(text.lower())
     with suppress(ValueError):
-        weights = {label.strip(): float(w) for label, w in (p.rsplit("=", 1) for p in split_list(text))}
-        if weights and all(0 <= weight <= 1e100 for weight in weights.values()):
+        items = split_list(text)
+        weights = {label.strip(): float(w) for label, w in (item.rsplit("=", 1) for item in items)}
+        if len(weights) == len(items) > 0 and all(0 <= weight <= 1e100 for weight in weights.values()):
             return weights
-    raise ValueError(f"--class-weight must be balanced, or LABEL=WEIGHT,... from 0 to 1e100, not {text!r}")
+    raise ValueError(
+        f"--class-weight must be balanced, or LABEL=WEIGHT,... from 0 to 1e100 once each, not {text!r}"
+    )
 
 
 def _option(name: str, for_trees: bool) -> click.Option:

@@ -21,6 +21,7 @@ import pytest
         ("rank loans.csv --average-method auto", "--average-method must be one of"),
         ("train loans.csv --criterion gini --normaliser max", "is for AMI"),
         ("train loans.csv --class-weight no=nan", "LABEL=WEIGHT"),
+        ("train loans.csv --class-weight no=1,no=2", "once each"),
         ("train loans.csv --algorithm forest --max-features 1.5", "--max-features"),
         ("train loans.csv --device gpu", "--device"),
         ("train loans.csv --delimiter ab", "--delimiter"),
