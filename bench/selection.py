@@ -1,4 +1,4 @@
-"""What the test of `rank_features` and the panels find, beside the usual tests: python -m bench.selection
+"""What `AMISelector`, `rank_features` and the panels find, beside the usual tests: python -m bench.selection
 
 Generated tables need nothing. The real ones are read from `--data`; docs/selection.md says which they are.
 No result depends on the hardware.
@@ -23,6 +23,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bench.significance import Study, trend_test
 from gpuami import AMISelector, rank_features
 from gpuami.files.reading import read_training
 from gpuami.scoring.multiplicity import InflationWarning
@@ -30,19 +31,8 @@ from gpuami.scoring.multiplicity import InflationWarning
 Array = NDArray[Any]
 
 FDR, COLUMNS, TRUE = 0.05, 10_000, 300
-LEVELS = (0.05, 0.001, 0.00001)
 EXPRESSION = ("allaml", "prostate-ge", "tox-171", "warpar10p", "warppie10p")
 PLINK_HITS = ("rs870041", "rs10882596", "rs7088765", "rs4918933", "rs4918928", "rs2025850")
-MARGINS = [
-    ((49, 42, 9), (50, 50)),
-    ((25, 50, 25), (30, 70)),
-    ((162, 36, 2), (40, 160)),
-    ((98, 84, 18), (100, 100)),
-    ((980, 19, 1), (50, 950)),
-    ((490, 420, 90), (14, 986)),
-    ((250, 250, 100), (300, 300)),
-    ((320, 160, 100), (120, 460)),
-]
 
 
 def pvalues(X: Array, y: Array, strata: Array | None = None, **options: Any) -> Array:
@@ -57,16 +47,6 @@ def kruskal(X: Array, y: Array) -> Array:
     return stats.kruskal(*(X[y == label] for label in np.unique(y))).pvalue
 
 
-def correlation_test(X: Array, y: Array, strata: Array | None = None) -> Array:
-    """The test of trend for genotypes, on the rows that have a call; Spearman's for ranks."""
-    departure = variance = 0
-    for rows in [slice(None)] if strata is None else [strata == label for label in np.unique(strata)]:
-        x = X[rows] - np.nanmean(X[rows], axis=0)
-        departure += np.nansum(x * y[rows, None], axis=0)
-        variance += np.nansum(x**2, axis=0) * y[rows].var(ddof=1)
-    return stats.chi2.sf(departure**2 / variance, 1)
-
-
 def two_classes(rng: np.random.Generator, n: int, change: Callable[[Array], Array]) -> tuple[Any, ...]:
     X, y = rng.standard_normal((2 * n, COLUMNS)), np.arange(2 * n) % 2
     X[1::2, :TRUE] = change(X[1::2, :TRUE])
@@ -79,17 +59,17 @@ def genotypes(rng: np.random.Generator, n_strata: int) -> tuple[Any, ...]:
     odds = rng.uniform(0.1, 1, (n_strata, COLUMNS))[strata]
     odds[y == 1, :TRUE] *= 1.35
     X = np.where(rng.random(odds.shape) < 0.02, np.nan, rng.binomial(2, odds / (1 + odds)))
-    return X, y, strata if n_strata > 1 else None, correlation_test(X, y, strata)
+    return X, y, strata if n_strata > 1 else None, trend_test(Study(X, y, strata))
 
 
 def quantity(rng: np.random.Generator) -> tuple[Any, ...]:
     X, y = rng.standard_normal((200, COLUMNS)), rng.standard_normal(200)
     X[:, :TRUE] += 0.25 * y[:, None]
-    return X, y, None, correlation_test(stats.rankdata(X, axis=0), stats.rankdata(y))
+    return X, y, None, trend_test(Study(stats.rankdata(X, axis=0), stats.rankdata(y)))
 
 
 def power(runs: int) -> None:
-    print(f"True columns found of {TRUE} among {COLUMNS:,}, by us and the usual test; our false share")
+    print(f"True columns found of {TRUE} in {COLUMNS:,} (false share): any pattern, shift, the usual test")
     cases: dict[str, Callable[[np.random.Generator], tuple[Any, ...]]] = {
         "shifted": lambda rng: two_classes(rng, 50, lambda z: z + 0.7),
         "wider": lambda rng: two_classes(rng, 100, lambda z: 2.2 * z),
@@ -105,70 +85,14 @@ def power(runs: int) -> None:
         results = []
         for seed in range(runs):
             X, y, strata, rival = make(np.random.default_rng(seed))
-            found = discoveries(pvalues(X, y, strata))
-            results.append(
-                (found[:TRUE].sum(), discoveries(rival)[:TRUE].sum(), found[TRUE:].sum() / found.sum())
-            )
-        ours, theirs, false = np.mean(results, axis=0)
-        print(f"  {name}: {ours:.0f}, {theirs:.0f}; {false:.1%}")
-
-
-def calibration(runs: int) -> None:
-    print(f"Noise: the share of p-values at or below {', '.join(map(str, LEVELS))}")
-    kinds: dict[str, Callable[..., Array]] = {
-        "genotypes": lambda rng, shape: rng.binomial(2, rng.uniform(0.05, 0.5, shape[1]), shape),
-        "rare genotypes": lambda rng, shape: rng.binomial(2, rng.uniform(0.001, 0.01, shape[1]), shape),
-        "normal": lambda rng, shape: rng.standard_normal(shape),
-        "mostly zero": lambda rng, shape: (
-            rng.random(shape) * (rng.random(shape) < 0.3 * rng.random(shape[1]))
-        ),
-    }
-    for kind, y in [
-        ("genotypes", np.arange(1000) % 2),
-        ("rare genotypes", np.arange(1000) % 10 == 0),
-        ("normal", np.arange(40) % 2),
-        ("normal", np.arange(30) % 3),
-        ("normal", np.arange(100) + 0.5),
-        ("mostly zero", np.arange(500) < 15),
-    ]:
-        tables = (kinds[kind](np.random.default_rng(seed), (len(y), 2 * COLUMNS)) for seed in range(runs))
-        found = np.concatenate([pvalues(X, y) for X in tables])
-        shares = ", ".join(f"{np.mean(found <= level):.2g}" for level in LEVELS)
-        print(f"  {kind}, {len(y):,} rows, {len(np.unique(y))} values of the target: {shares}")
-
-
-def every_table(values: Sequence[int], classes: Sequence[int]) -> tuple[Array, Array]:
-    """All the tables with these margins, shape (tables, values, classes), and the chance of each."""
-    free = np.indices(np.minimum.outer(values[:-1], classes[:-1]).ravel() + 1)
-    tables = np.zeros((free[0].size, len(values), len(classes)), int)
-    tables[:, :-1, :-1] = free.reshape(len(values) - 1, len(classes) - 1, -1).transpose(2, 0, 1)
-    tables[:, :-1, -1] = values[:-1] - tables[:, :-1].sum(axis=2)
-    tables[:, -1] = classes - tables.sum(axis=1)
-    tables = tables[tables.min(axis=(1, 2)) >= 0]
-    return tables, stats.random_table(values, classes).pmf(tables)
-
-
-def of_each_table(tables: Array) -> tuple[Array, Array]:
-    """A column for each table, and the classes that they share."""
-    n_tables, n_values, n_classes = tables.shape
-    values = np.tile(np.arange(n_values, dtype=np.uint8), n_tables * n_classes)
-    X = values.repeat(tables.swapaxes(1, 2).ravel()).reshape(n_tables, -1).T
-    return X, np.arange(n_classes).repeat(tables[0].sum(axis=0))
-
-
-def exact_pvalues(found: Array, chance: Array) -> Array:
-    """For each table, the chance of those whose p-value is as small."""
-    order = found.argsort()
-    return chance[order].cumsum()[np.searchsorted(found[order], found * (1 + 1e-7), side="right") - 1]
-
-
-def tail() -> None:
-    print("Every genotype table with these margins: p-values from 1e-12 to 1e-6 over the exact ones")
-    for margins in MARGINS:
-        tables, chance = every_table(*margins)
-        found = pvalues(*of_each_table(tables))
-        ratios = (found / exact_pvalues(found, chance))[(found > 1e-12) & (found < 1e-6)]
-        print(f"  {margins}: {ratios.min():.2f} to {ratios.max():.2f} in {len(ratios):,} tables")
+            found = [
+                discoveries(p)
+                for p in (*(pvalues(X, y, strata, test=test) for test in ("any", "shift")), rival)
+            ]
+            results.append([(part[:TRUE].sum(), part[TRUE:].sum() / max(part.sum(), 1)) for part in found])
+        print(
+            f"  {name}: {', '.join(f'{true:.0f} ({false:.1%})' for true, false in np.mean(results, axis=0))}"
+        )
 
 
 def load(path: Path) -> tuple[Array, Array]:
@@ -176,26 +100,40 @@ def load(path: Path) -> tuple[Array, Array]:
         return file["X"].astype(float), file["y"].ravel()
 
 
+def markers(data: Path) -> None:
+    X = sparse.load_npz(data / "pbmc.npz")
+    with np.load(data / "pbmc.npz") as file:
+        y, genes = file["y"], file["genes"]
+    doubted, errors = [], []
+    for label, part in rank_features(X, y, per_class=True).groupby("class"):
+        print(f"  pbmc, {label}: {' '.join(genes[part.feature[:10]])}")
+        theirs = stats.mannwhitneyu(X[y == label].toarray(), X[y != label].toarray())
+        doubted += list(theirs.pvalue[part.feature[part.q_value < 0.01]] > 0.05)
+        errors.append(
+            np.abs(theirs.statistic[part.feature] / (y == label).sum() / (y != label).sum() - part.auc).max()
+        )
+    print(f"    of {len(doubted):,} markers at q < 0.01, Wilcoxon's p is over 0.05 for {sum(doubted)}")
+    print(f"    the AUC is within {max(errors):.4f} of the exact one")
+
+
 def real(data: Path, runs: int) -> None:
-    print("Discoveries, ours and Kruskal and Wallis's")
+    print("Discoveries: by any pattern, by shift, and Kruskal and Wallis's")
     for name in EXPRESSION:
         X, y = load(data / f"{name}.npz")
-        print(f"  {name}: {discoveries(pvalues(X, y)).sum():,}, {discoveries(kruskal(X, y)).sum():,}")
-    with np.load(data / "pbmc.npz") as file:
-        markers = rank_features(sparse.load_npz(data / "pbmc.npz"), file["y"], per_class=True)
-        for label, part in markers.groupby("class"):
-            print(f"  pbmc, {label}: {' '.join(file['genes'][part.feature[:10]])}")
+        found = pvalues(X, y), pvalues(X, y, test="shift"), kruskal(X, y)
+        print(f"  {name}: {', '.join(f'{discoveries(p).sum():,}' for p in found)}")
+    markers(data)
     with TemporaryDirectory() as folder, tarfile.open(data / "two-ancestries.tar.xz") as archive:
         archive.extractall(folder, filter="data")
         study = read_training(Path(folder, "study.bed"))
         ancestry = pd.read_csv(Path(folder, "ancestry.txt"), sep=" ", index_col="IID").ancestry[study.ids]
-    found = rank_features(study.X, study.y, strata=ancestry.to_numpy(), missing="omit")
+    found = rank_features(study.X, study.y, strata=ancestry.to_numpy())
     names = np.array(study.names)[found.feature].tolist()
     print(f"  study.bed within ancestry: PLINK's hits are at {[names.index(hit) + 1 for hit in PLINK_HITS]}")
     print(f"    {(found.q_value <= FDR).sum()} discoveries; the least p-value is {found.p_value[0]:.2g}")
     is_first, draws = (ancestry == ancestry.iloc[0]).to_numpy(), 10 * runs
     phenotypes = np.random.default_rng(0).random((draws, len(is_first))) < np.where(is_first, 0.6, 0.4)
-    clean = sum(not discoveries(pvalues(study.X, y, is_first, missing="omit")).any() for y in phenotypes)
+    clean = sum(not discoveries(Study(study.X, y, is_first).pvalues()).any() for y in phenotypes)
     print(f"    a phenotype from ancestry alone has no discovery in {clean} of {draws} draws")
 
 
@@ -238,13 +176,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of real tables")
     parser.add_argument("--runs", type=int, default=5, help="seeded tables for each figure")
     parser.add_argument("--seed", type=int, default=0, help="of the panels' folds")
-    parser.add_argument("--only", choices=["power", "calibration", "tail", "real", "panels"])
+    parser.add_argument("--only", choices=["power", "real", "panels"])
     options = parser.parse_args()
     warnings.simplefilter("ignore", InflationWarning)
     studies: dict[str, Callable[[], None]] = {
         "power": partial(power, options.runs),
-        "calibration": partial(calibration, options.runs),
-        "tail": tail,
     }
     if options.data is not None:
         studies["real"] = partial(real, options.data, options.runs)

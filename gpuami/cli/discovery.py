@@ -7,12 +7,20 @@ import numpy as np
 
 from gpuami.cli.command import option
 from gpuami.cli.job import DataJob
-from gpuami.cli.options import SCHEDULER, columns_option
+from gpuami.cli.options import SCHEDULER, choice_option, columns_option
 from gpuami.data.weights import weighting_of
+from gpuami.scoring.selection import METHODS
 from gpuami.scoring.targets import Target
 
 if TYPE_CHECKING:
     from gpuami.files.dataset import Dataset
+
+METHOD = choice_option(
+    "--method",
+    "The best columns, or a panel of columns that do not repeat each other.",
+    METHODS,
+    default=METHODS[0],
+)
 
 
 class DiscoveryJob(DataJob):
@@ -30,7 +38,7 @@ class DiscoveryJob(DataJob):
     )
     omit_missing: bool | None = option(
         "--omit-missing/--no-omit-missing",
-        "Score each column on the rows that have it. [default: for genotype files]",
+        "Score each column on the rows that have it. [default: for p-values, and for genotype files]",
         default=None,
     )
     scheduler = SCHEDULER
@@ -50,11 +58,12 @@ class DiscoveryJob(DataJob):
         weighting = weighting_of(len(data.classes.codes), data.weights, data.frequencies)
         if data.quantity is not None:
             return Target.of_quantity(data.quantity, None, weighting)
-        return Target(np.array(data.classes.texts, object), data.classes.codes, False, weighting)
+        target = Target.of_classes(data.classes.values, data.classes.codes, weighting)
+        return target._replace(classes=np.array(data.classes.texts, object))
 
     def strata_of(self, data: "Dataset") -> Any:
         return data.strata
 
-    def missing_of(self, data: "Dataset") -> str:
-        omit = data.alleles is not None if self.omit_missing is None else self.omit_missing
+    def missing_of(self, data: "Dataset", is_tested: bool = True) -> str:
+        omit = (is_tested or data.alleles is not None) if self.omit_missing is None else self.omit_missing
         return "omit" if omit else "value"

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.api.predict import predict_proba
+from gpuami.api.ranking import examine_anywhere
 from gpuami.cli.command import FILE, bundle, option
+from gpuami.cli.discovery import METHOD
 from gpuami.cli.folds import divide_rows
 from gpuami.cli.job import PredictionJob, Result, WeightedJob
 from gpuami.cli.learner import LEARNER, Learner
@@ -24,6 +26,8 @@ from gpuami.devices.host import available_memory
 from gpuami.devices.memory import format_size
 from gpuami.exports import confusion_chart, save_figure
 from gpuami.exports.wording import class_texts, printable
+from gpuami.scoring.selection import select_features
+from gpuami.scoring.targets import Weighted
 from gpuami.tree.drift import Tally
 from gpuami.tree.file import load_model
 
@@ -70,6 +74,8 @@ class Evaluate(WeightedJob, PredictionJob):
 
     model = option("--model", "Score this saved model.", type=FILE, metavar="MODEL")
     cv: int = count_option("--cv", "Cross-validate in K folds. [default: 5]", least=2, metavar="K")
+    select: int | None = count_option("--select", "Train on K columns, chosen within each fold.", metavar="K")
+    method: str = METHOD
     as_json: bool = AS_JSON
     plot = plot_option("Draw the confusion matrix.")
     # The pictures that are wanted, by their functions' names in `curves`.
@@ -89,8 +95,12 @@ class Evaluate(WeightedJob, PredictionJob):
 
     def check(self) -> None:
         super().check()
-        if self.model is not None and (self.cv, self.learner, self.seed) != (None, None, None):
-            raise ValueError("--model is already trained, so it takes no --cv, --seed or training options")
+        if self.model is not None and (self.cv, self.select, self.learner, self.seed) != (None,) * 4:
+            raise ValueError(
+                "--model is already trained, so it takes no --cv, --seed, --select or training options"
+            )
+        if self.method != "marginal" and self.select is None:
+            raise ValueError(f"--method {self.method} chooses a panel: give --select K")
         if self.model is not None and self.scheduler is not None:
             raise ValueError("--model streams the file through this process, so it takes no --scheduler")
         self.as_json = self.as_json or format_of(self.output, ("text", "json")) == "json"
@@ -211,6 +221,7 @@ class Evaluate(WeightedJob, PredictionJob):
         places = [slice(*ends) for ends in pairwise(bounds)]
         amounts = (weights / weights.max())[tested] * repeats
         shares, accuracies, leaves = np.zeros((len(tested), len(classes.texts))), [], []
+        selected = Counter[str]()
         for fold, ((train, test), place) in enumerate(zip(folds, places, strict=True)):
             part = replace(
                 data,
@@ -220,13 +231,37 @@ class Evaluate(WeightedJob, PredictionJob):
                 weights=weights[train.rows],
                 frequencies=train.frequencies,
             )
+            unseen = matrix[test.rows]
+            if self.select is not None:
+                kept = self._select(part)
+                names = np.array(data.names, object)[kept].tolist()
+                features, unseen = part.features[:, kept], unseen[:, kept]
+                part = replace(part, features=features, names=names, categorical=part.categorical[kept])
+                selected.update(names)
             model = self.learner.fit(part, self.seed, self.hardware, partial(report, fold))
-            shares[place, model.classes] = predict_proba(model, matrix[test.rows], self.hardware, drift=False)
+            shares[place, model.classes] = predict_proba(model, unseen, self.hardware, drift=False)
             is_right = self.decide(shares[place], positive) == truth[test.rows]
             accuracies.append(float(np.average(is_right, weights=amounts[place])))
             leaves.append(sum(tree.n_leaves for tree in model.trees))
         facts = {"unlabelled_rows": data.n_unlabelled, "fold_accuracies": accuracies, "fold_leaves": leaves}
+        facts |= {"selected": dict(selected.most_common())} if selected else {}
         return _Trial(positive, classes.texts, truth[tested], shares, repeats, amounts, facts, places)
+
+    def _select(self, part: "Dataset") -> NDArray[np.intp]:
+        """The ascending columns that `rank --select` would choose from these rows."""
+        assert part.classes is not None
+        y = Weighted(part.classes.codes, part.weights, part.frequencies)
+        settings: dict[str, Any] = {
+            "k": self.select,
+            "fdr": None,
+            "method": self.method,
+            "hardware": self.hardware,
+        }
+        settings |= {
+            "categorical_features": part.categorical,
+            "missing": "value" if part.alleles is None else "omit",
+        }
+        return np.sort(select_features(part.features, y, examiner=examine_anywhere, **settings).order)
 
 
 def _amounts(data: "Dataset") -> tuple[NDArray[np.int64], NDArray[np.float64]]:
@@ -255,6 +290,8 @@ def _as_text(report: dict[str, Any]) -> str:
     remarks |= dict.fromkeys(("roc_auc", "average_precision", "top_decile_lift"), ranked)
     rest = [[title, report[key], remarks[key]] for key, title in TITLES.items()]
     text = Table(["Rows", report["rows"], remarks["rows"]], rest).render()
+    if "selected" in report:
+        text += "\n\n" + Table(["Selected", "Folds"], list(report["selected"].items())).render()
     if len(report["labels"]) > MOST_CLASSES_PRINTED:
         return text
     labels = [printable(label, 24) for label in report["labels"]]

@@ -1,23 +1,29 @@
 """`gpuami rank`."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.api.ranking import rank_columns
+from gpuami.api.ranking import examine_anywhere
 from gpuami.cli.command import option
-from gpuami.cli.discovery import DiscoveryJob
+from gpuami.cli.discovery import METHOD, DiscoveryJob
 from gpuami.cli.job import Result, WeightedJob
 from gpuami.cli.learner import scoring_options
 from gpuami.cli.options import choice_option, count_option, format_of, format_option, plot_option
 from gpuami.cli.tables import TABLE_FORMATS, Table
+from gpuami.data.genotypes import UNKNOWN_SEX
 from gpuami.data.phrases import counted
-from gpuami.exports import association_chart, ranking_chart, save_figure
+from gpuami.exports import association_chart, ranking_chart, save_figure, volcano_chart
+from gpuami.scoring.design import TESTS
 from gpuami.scoring.findings import Request
 from gpuami.scoring.multiplicity import inflation
-from gpuami.scoring.ranking import Ranking
-from gpuami.scoring.selection import METHODS, Choice
+from gpuami.scoring.ranking import FIGURES, USUAL_FDR, Ranking
+from gpuami.scoring.selection import select_features
+from gpuami.scoring.targets import Target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,46 +33,45 @@ if TYPE_CHECKING:
 SCORE_NAMES = {"ami": "AMI", "gain": "Gain (nats)", "gain_ratio": "Gain ratio", "gini": "Gini gain"}
 BEST_NAMED = 5  # in the facts
 MOST_BARS = 30
-DRAWN_FDR = 0.05  # unless --fdr gives another
+X_NAMES = "X", "x", "chrX", "ChrX", "23", "chr23"
 
 
 class Rank(WeightedJob, DiscoveryJob):
     """Order the columns of DATA by what they tell about the target.
 
-    Alone it lists scores. With --fdr, --select, --strata or --per-class it tests each column, and lists the
-    strongest evidence first.
+    Alone it lists scores. With --fdr, --select, --strata, --per-class or --test it tests each column, and
+    lists the strongest evidence first.
     """
 
     top: int | None = count_option("--top", "List only the K best, of each class.", metavar="K")
     format: str = format_option(TABLE_FORMATS)
-    plot = plot_option("Draw the best columns as bars; for genotypes, a Manhattan and a QQ plot.")
+    plot = plot_option(
+        "Draw bars; for tests of two classes, a volcano; for genotypes, a Manhattan and a QQ plot."
+    )
     fdr: float | None = option(
-        "--fdr", "List the discoveries at this false discovery rate.", type=float, metavar="Q"
+        "--fdr", "List the discoveries at this false discovery rate; 1 lists all.", type=float, metavar="Q"
     )
     select: int | None = count_option("--select", "List the K that --method chooses.", metavar="K")
-    method: str = choice_option(
-        "--method",
-        "The best columns, or a panel whose columns do not repeat each other.",
-        METHODS,
-        default=METHODS[0],
-    )
+    method: str = METHOD
     per_class: bool = option(
         "--per-class", "Test each class against the rest, raised columns first.", is_flag=True
     )
-    seed: int | None = option("--seed", "Has no effect: nothing is drawn at random.", type=int, hidden=True)
+    test: str | None = choice_option(
+        "--test", "Find higher or lower values, or any pattern. [default: shift]", TESTS
+    )
     scoring: dict[str, Any] = scoring_options("criterion", "average_method", "max_bins")
 
     @property
     def is_tested(self) -> bool:
-        return self.per_class or bool(self.strata) or self.fdr is not None or self.select is not None
+        return bool(self.per_class or self.strata or self.fdr or self.select or self.test)
 
     def check(self) -> None:
         super().check()
         self.format = self.format or format_of(self.output, TABLE_FORMATS)
         if self.fdr is not None and self.select is not None:
             raise ValueError("give --fdr or --select, not both")
-        if self.fdr is not None and not 0 < self.fdr < 1:
-            raise ValueError("--fdr must be a number between 0 and 1")
+        if self.fdr is not None and not 0 < self.fdr <= 1:
+            raise ValueError("--fdr must be a number above 0 and up to 1")
         if self.method != "marginal" and (self.select is None or self.per_class):
             raise ValueError(f"--method {self.method} chooses one panel: give --select K, and no --per-class")
         if self.is_tested and self.scoring.get("criterion", "ami") != "ami":
@@ -76,53 +81,97 @@ class Rank(WeightedJob, DiscoveryJob):
         data = self.read()
         self.progress("Scoring", None)
         is_manhattan = self.plot is not None and data.positions is not None and not self.per_class
-        request = Request(
-            p_values=self.is_tested or is_manhattan,
-            information=self.method != "marginal",
-            per_class=self.per_class,
-            missing=self.missing_of(data),
-            **self.scoring,
-        )
-        given = data.features, self.target_of(data), self.strata_of(data), request, data.categorical
-        ranking = rank_columns(*given, self.hardware, on_cluster=self.scheduler is not None)
-        kept = [self._kept(ranking, i) for i in range(ranking.design.n_comparisons)]
-        listed, names = [columns[: self.top] for columns in kept], np.array(data.names, object)
+        target, names = self.target_of(data), np.array(data.names, object)
+        ranking = self._rank(data, target, (self.test or "shift") if self.is_tested or is_manhattan else None)
+        if self.select is not None and not self.per_class:
+            kept = [self._select(data, target, ranking)]
+        else:
+            kept = [self._kept(ranking, i) for i in range(ranking.design.n_comparisons)]
+        listed = [columns[: self.top] for columns in kept]
         facts = {"rows": data.n_rows, "columns": len(names)}
         facts["best"] = names[np.concatenate(listed)[:BEST_NAMED]].tolist()
         if self.fdr is not None or self.select is not None:
             facts["selected"] = len(np.unique(np.concatenate(kept)))
             self.note(f"Selected {facts['selected']:,} of {counted(len(names), 'column')}")
         if self.plot is not None:
-            chart = self._manhattan(ranking, data) if is_manhattan else self._bars(ranking, listed, names)
-            save_figure(chart, self.plot)
+            chart = self._manhattan(ranking, data) if is_manhattan else self._volcano(ranking, names)
+            save_figure(chart or self._bars(ranking, listed, names), self.plot)
         return self.deliver(facts, self._table(ranking, listed, data).render(self.format))
+
+    def _rank(self, data: "Dataset", target: Target, test: str | None) -> Ranking:
+        missing, examine = self.missing_of(data, test is not None), self.examiner
+        request = Request(test, per_class=self.per_class, missing=missing, **self.scoring)
+        ranking = examine(data.features, target, data.strata, request, data.categorical, self.hardware)
+        if test is None:
+            return ranking
+        on_x = np.flatnonzero(np.isin([] if data.chromosomes is None else data.chromosomes, X_NAMES))
+        if len(on_x) and (data.sex is None or (data.sex == UNKNOWN_SEX).all()):
+            self.note(
+                "The file gives no sexes; for chromosome X to be tested rightly, --strata must have them"
+            )
+        elif len(on_x):  # men have one copy, so the genotypes differ wherever the sexes do
+            request, X = replace(request, sexes=data.sex), data.features[:, on_x]
+            within = examine(X, target, data.strata, request, data.categorical[on_x], self.hardware)
+            for name, values in within.findings.items():
+                ranking.findings[name][:, on_x] = values
+        ranking.warn_if_inflated()
+        ranking.warn_if_too_few_rows(self.usual_fdr)
+        return ranking
+
+    @property
+    def examiner(self) -> Callable[..., Ranking]:
+        return partial(examine_anywhere, on_cluster=self.scheduler is not None)
+
+    def _select(self, data: "Dataset", target: Target, ranking: Ranking) -> NDArray[np.intp]:
+        """As `AMISelector` chooses, for prediction. The scores to list become those that it went by."""
+        settings = {name: value for name, value in self.scoring.items() if name != "criterion"}
+        settings |= {"k": self.select, "fdr": None, "method": self.method, "test": self.test or "any"}
+        settings |= {"missing": self.missing_of(data, False), "categorical_features": data.categorical}
+        settings |= {"strata": data.strata, "hardware": self.hardware, "examiner": self.examiner}
+        found, order = select_features(data.features, target, **settings), ranking.by_evidence()
+        ranking.findings["score"][0] = found.scores
+        return order[found.support[order]] if self.method == "marginal" else found.order
 
     def _kept(self, ranking: Ranking, comparison: int) -> NDArray[np.intp]:
         if not self.is_tested:
-            return Choice("all", None, "marginal").columns(ranking)
+            return np.argsort(-ranking.findings["score"][0], kind="stable")
         order = ranking.by_evidence(comparison)
-        if self.fdr is None and self.select is None:
-            return order
-        chosen = Choice(self.select, self.fdr, self.method).columns(ranking, comparison)
-        return order[np.isin(order, chosen)] if self.method == "marginal" else chosen
+        return order[ranking.q_values[comparison, order] <= (self.fdr or 1)][: self.select]
 
     def _table(self, ranking: Ranking, listed: list[NDArray[np.intp]], data: "Dataset") -> Table:
         if self.is_tested:
             table = ranking.table(listed)
         else:
-            table = {"feature": listed[0], "score": ranking.findings.scores[0, listed[0]]}
+            table = {"feature": listed[0], "score": ranking.findings["score"][0, listed[0]]}
         columns = table["feature"]
         table["feature"] = np.array(data.names, object)[columns]
         if data.alleles is not None and data.chromosomes is not None and data.positions is not None:
             table |= {"chromosome": data.chromosomes[columns], "position": data.positions[columns]}
             table |= {"allele": data.alleles[columns, 0], "other_allele": data.alleles[columns, 1]}
+        for name in (name for name in ("pattern", *FIGURES) if name in table):
+            cells: Any = table.pop(name)
+            table[name] = np.where(cells == cells, cells, np.array(None))
         formats = {"p_value": ".2g", "q_value": ".2g", "position": "d"}
+        formats |= {"beta": ".3g", "standard_error": ".3g"}
         return Table(list(table), formats=formats, columns=[cells.tolist() for cells in table.values()])
 
+    @property
+    def usual_fdr(self) -> float:
+        """The rate at which pictures and warnings count discoveries."""
+        return USUAL_FDR if self.fdr in (None, 1) else self.fdr
+
     def _manhattan(self, ranking: Ranking, data: "Dataset") -> "Figure":
-        p_values, is_hit = ranking.p_values[0], ranking.q_values[0] <= (self.fdr or DRAWN_FDR)
+        p_values, is_hit = ranking.p_values[0], ranking.q_values[0] <= self.usual_fdr
         places = data.names, data.chromosomes, data.positions
-        return association_chart(*places, p_values, is_hit, inflation(ranking.findings.mid_p))
+        return association_chart(*places, p_values, is_hit, inflation(ranking.smooth_p_values))
+
+    def _volcano(self, ranking: Ranking, names: NDArray[Any]) -> "Figure | None":
+        """If two classes were compared in ordered columns, and no selection is to be shown."""
+        auc = ranking.findings.get("auc")
+        if auc is None or self.per_class or self.select or np.isnan(auc).all():
+            return None
+        is_hit, classes = ranking.q_values[0] <= self.usual_fdr, ranking.design.target.classes
+        return volcano_chart(names, auc[0], ranking.p_values[0], is_hit, classes)
 
     def _bars(self, ranking: Ranking, listed: list[NDArray[np.intp]], names: NDArray[Any]) -> "Figure":
         bars, scores = [], []
@@ -130,6 +179,6 @@ class Rank(WeightedJob, DiscoveryJob):
             shown = columns[: max(MOST_BARS // len(listed), 1) if self.per_class else None]
             label = f"{ranking.design.target.classes[i]}: " if self.per_class else ""
             bars += [label + name for name in names[shown]]
-            scores += ranking.findings.scores[i, shown].tolist()
+            scores += ranking.findings["score"][i, shown].tolist()
         score_name = SCORE_NAMES[self.scoring.get("criterion", "ami")]
         return ranking_chart(bars or ["none was selected"], scores or [0], score_name, MOST_BARS)

@@ -10,8 +10,9 @@ from gpuami.cluster.workers import own_share
 from gpuami.data.labels import encode_labels
 from gpuami.devices import Hardware
 from gpuami.scoring.features import prepare_dataset
-from gpuami.scoring.findings import Examination, Findings, Request, examine
-from gpuami.scoring.targets import Target
+from gpuami.scoring.findings import Request, examine
+from gpuami.scoring.ranking import Findings, Ranking
+from gpuami.scoring.targets import Target, encode_strata
 
 
 def score_shard(
@@ -45,15 +46,17 @@ def examine_shard(
 
 def examine_distributed(
     X: Any, y: Any, strata: Any, request: Request, categorical_features: Any, hardware: Hardware
-) -> Examination:
+) -> Ranking:
     """`examine` for a Dask array, or for genotypes, of which each worker reads its own from their file."""
     schema, columns = shard_table(X, categorical_features)
     workers = columns.workers
     design = request.design(y, strata, X.shape[0])
-    rows = workers.share((design.target, None if strata is None else design.strata))
+    rows = workers.share((design.target, None if strata is None else encode_strata(strata, design.target)))
     unordered = ~schema.is_ordered
     found = [
         workers.submit(i, examine_shard, matrix, rows, request, unordered[part], hardware)
         for i, matrix, part in columns.shards
     ]
-    return Examination(schema, design, Findings.join(workers.gather(found)), X)
+    parts = workers.gather(found)
+    joined = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
+    return Ranking(schema, design, joined, X)

@@ -20,6 +20,7 @@ from gpuami.data.phrases import listed
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import TRUTHS, meaning, spelled
 
+MOST_PLAIN_CLASSES = 10  # more may be the values of a measurement or an identifier
 MOST_LONE_CLASSES = 10_000  # with under two rows to a class
 MOST_CLASSES = 100_000
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,18})(\.[0-9]+)?(e[+-][0-9]+)?")

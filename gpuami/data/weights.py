@@ -54,12 +54,6 @@ class Weighting:
         """The rows from which to find bin edges: each as often as its frequency."""
         return RepeatedRows(self.frequency) if self.has_repeats else self.rows
 
-    def squared(self) -> tuple["Weighting", float]:
-        """The squares of uneven weights, scaled to fit a histogram, and the square that 1 stands for."""
-        squares = self.weight.astype(np.float64) ** 2
-        unit = float(squares @ self.frequency) / TOTAL_WEIGHT
-        return Weighting(np.ceil(squares / unit).astype(np.int64), self.frequency), unit
-
     def arrays(self, weight_shift: int) -> Weights:
         count = self.weight * self.frequency
         return Weights(

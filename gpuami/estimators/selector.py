@@ -12,7 +12,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuami.api.ranking import rank_columns
+from gpuami.api.ranking import examine_anywhere
 from gpuami.data.annotated import from_obs, is_anndata, matrix_of, with_layer
 from gpuami.data.columns import is_instance
 from gpuami.data.frames import as_frame
@@ -21,9 +21,10 @@ from gpuami.data.matching import require_same_columns
 from gpuami.data.sparse import check_sparse
 from gpuami.devices.base import is_sparse
 from gpuami.estimators.base import TableEstimator
-from gpuami.scoring.findings import Request
-from gpuami.scoring.selection import Choice
+from gpuami.scoring.selection import select_features
 from gpuami.scoring.targets import with_weights
+
+SELECTING = "k", "fdr", "method", "test", "missing", "average_method", "categorical_features", "max_bins"
 
 
 class AMISelector(SelectorMixin, TableEstimator):
@@ -33,10 +34,10 @@ class AMISelector(SelectorMixin, TableEstimator):
         k: Keep this many columns, or "all". None keeps the discoveries at `fdr`.
         fdr: The false discovery rate: the share of kept columns that may, on average, be noise.
             With `k`, None skips the p-values.
-        random_state: Has no effect, since nothing is drawn at random.
         method: How `k` columns are chosen. "marginal" takes those with the highest AMI, or within strata
             those with the smallest p-values. "cmim", "jmi" and "mrmr" choose one column after another,
             each for what it adds to the earlier ones.
+        test: "any" finds a shift, a difference in spread or any other pattern; "shift" the first alone.
         missing: "value" counts missing as one more value; "omit" scores and tests each column on the
             rows that have it.
         average_method: AMI's normaliser: "min", "geometric", "arithmetic" or "max".
@@ -60,9 +61,9 @@ class AMISelector(SelectorMixin, TableEstimator):
         self,
         k: int | str | None = None,
         fdr: float | None = 0.05,
-        random_state: Any = None,
         *,
         method: str = "marginal",
+        test: str = "any",
         missing: str = "value",
         average_method: str = "arithmetic",
         categorical_features: Any = "auto",
@@ -86,25 +87,14 @@ class AMISelector(SelectorMixin, TableEstimator):
         y, strata, *weights = from_obs(X, y, strata, sample_weight, frequency)
         self._warn_of_column(y)
         X, y = with_layer(X, self.layer), with_weights(X, y, *weights)
-        choice = Choice(self.k, self.fdr, self.method)
-        is_marginal = self.method == "marginal"
-        request = Request(
-            p_values=is_marginal and (self.fdr is not None or strata is not None),
-            information=not is_marginal,
-            average_method=self.average_method,
-            max_bins=self.max_bins,
-            missing=self.missing,
+        settings = {name: getattr(self, name) for name in SELECTING}
+        found = select_features(
+            X, y, strata=strata, hardware=self._hardware(), examiner=examine_anywhere, **settings
         )
-        ranking = rank_columns(X, y, strata, request, self.categorical_features, self._hardware())
-        self.scores_, self.order_ = ranking.findings.scores[0], choice.columns(ranking)
-        self.pvalues_ = self.qvalues_ = self.directions_ = None
-        if request.p_values and self.fdr is not None:
-            self.pvalues_, self.qvalues_ = ranking.p_values[0], ranking.q_values[0]
-            self.directions_ = ranking.directions[0]
-        self.support_ = np.zeros(len(self.scores_), bool)
-        self.support_[self.order_] = True
-        self._note_columns(ranking.schema)
-        self._schema = replace(ranking.schema, vocabularies={})
+        self.scores_, self.support_, self.order_ = found.scores, found.support, found.order
+        self.pvalues_, self.qvalues_, self.directions_ = found.pvalues, found.qvalues, found.directions
+        self._note_columns(found.schema)
+        self._schema = replace(found.schema, vocabularies={})
         return self
 
     def _get_support_mask(self) -> NDArray[np.bool_]:

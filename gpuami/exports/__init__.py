@@ -3,7 +3,7 @@
 from gpuami.exports.charts import FIGURE_FORMATS, confusion_chart, heat_map, ranking_chart, save_figure
 from gpuami.exports.dialects import DIALECTS
 from gpuami.exports.dot import to_dot
-from gpuami.exports.genome import association_chart
+from gpuami.exports.genome import association_chart, volcano_chart
 from gpuami.exports.onnx import to_onnx
 from gpuami.exports.plotting import plot, tree_figure
 from gpuami.exports.sql import to_sql
@@ -28,4 +28,5 @@ __all__ = [
     "to_svg",
     "to_text",
     "tree_figure",
+    "volcano_chart",
 ]

@@ -1,4 +1,4 @@
-"""The p-values of variants, as a Manhattan and a QQ plot."""
+"""Pictures of p-values: a Manhattan and a QQ plot for variants, and a volcano plot for two classes."""
 
 import re
 from typing import TYPE_CHECKING, Any
@@ -32,14 +32,7 @@ def association_chart(
     places, shade = _lay_out(manhattan, np.asarray(chromosomes, str), np.asarray(positions))
     for chosen, colour in (~is_hit & shade, MUTED), (~is_hit & ~shade, PALETTE[0]), (is_hit, PALETTE[1]):
         _points(manhattan, places[chosen], heights[chosen], colour)
-    named: list[float] = []
-    for variant in np.flatnonzero(is_hit)[np.argsort(p_values[is_hit], kind="stable")][:GRID]:
-        if len(named) < MOST_NAMED_HITS and all(abs(places[variant] - other) > 0.1 for other in named):
-            named.append(places[variant])
-            text, point = printable(names[variant], MAX_TEXT), (places[variant], heights[variant])
-            manhattan.annotate(
-                text, point, (0, 4), textcoords="offset points", ha="center", size=8, **LITERAL
-            )
+    _name_hits(manhattan, names, places, heights, is_hit)
     manhattan.set(ylabel=HEIGHT, ylim=(0, 1.1 * max(heights.max(), 1)))
     manhattan.set_title(f"{is_hit.sum():,} of {len(is_hit):,} variants are discoveries", loc="left", size=11)
 
@@ -51,6 +44,34 @@ def association_chart(
     for ax in manhattan, qq:
         ax.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def volcano_chart(names: Any, auc: Any, p_values: Any, is_hit: Any, classes: Any) -> "Figure":
+    """Each argument but the two `classes` has a value for each column. One with no AUC stands at a half."""
+    from matplotlib.figure import Figure
+
+    ax = (figure := Figure((6.5, 5), layout="constrained")).add_subplot()
+    places, heights = np.nan_to_num(auc, nan=0.5), -np.log10(p_values)
+    ax.axvline(0.5, color=LINE, linewidth=1)
+    for chosen, colour in (~is_hit, MUTED), (is_hit, PALETTE[1]):
+        _points(ax, places[chosen], heights[chosen], colour)
+    _name_hits(ax, names, places, heights, is_hit)
+    first, second = (printable(label, MAX_TEXT) for label in classes)
+    ax.set_xlabel(f"AUC: 0 if always higher in {first}, and 1 if in {second}", **LITERAL)
+    ax.set(ylabel=HEIGHT, xlim=(-0.06, 1.06), ylim=(0, 1.1 * max(heights.max(), 1)))
+    ax.set_title(f"{is_hit.sum():,} of {len(is_hit):,} columns are discoveries", loc="left", size=11)
+    ax.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _name_hits(ax: "Axes", names: Any, places: Any, heights: Any, is_hit: Any) -> None:
+    """Names the highest, as far as there is room between their `places`, which run from 0 to 1."""
+    named: list[float] = []
+    for hit in np.flatnonzero(is_hit)[np.argsort(-heights[is_hit], kind="stable")][:GRID]:
+        if len(named) < MOST_NAMED_HITS and all(abs(places[hit] - other) > 0.1 for other in named):
+            named.append(places[hit])
+            text, point = printable(names[hit], MAX_TEXT), (places[hit], heights[hit])
+            ax.annotate(text, point, (0, 4), textcoords="offset points", ha="center", size=8, **LITERAL)
 
 
 def _natural(name: str) -> tuple[Any, ...]:

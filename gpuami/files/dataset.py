@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.columns import EXACT, Column
 from gpuami.data.intake import learn_table
-from gpuami.data.labels import Classes, read_column
+from gpuami.data.labels import MOST_PLAIN_CLASSES, Classes, read_column
 from gpuami.data.phrases import counted
 from gpuami.data.schema import Notation, Schema
 from gpuami.files.cells import ColumnReader
@@ -25,8 +25,6 @@ from gpuami.files.roles import Roles, column_name
 from gpuami.files.stray_rows import Totals, empty_rows, refuse_units
 from gpuami.files.table import Source, Table, quote
 from gpuami.files.weights import read_weights
-
-MOST_PLAIN_CLASSES = 10  # more may be the values of a measurement or an identifier
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,168 +1,222 @@
-"""Each column's rows by value, class and stratum, counted on a device and handed to the host in batches."""
+"""Each column's rows by value, class and stratum, handed to the host in batches."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from itertools import islice, repeat
-from operator import call
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
+from gpuami.data.binning import BinnedMatrix, columns_by
 from gpuami.data.weights import Weighting
 from gpuami.devices.base import Device
-from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.histogram import plan_histograms, run_starts
-from gpuami.devices.level import Level, ranges
-from gpuami.devices.memory import BYTES_PER_CELL, pieces
-from gpuami.rules.common import MISSING, Histograms, Objective
-from gpuami.rules.weights import design_term, node_scale
-from gpuami.scoring.evaluator import squared_level, weighted_level
+from gpuami.devices.blocks import DenseBlock, SparseBlock
+from gpuami.devices.histogram import WIDEST_TABLE
+from gpuami.devices.memory import BYTES_PER_CELL, SMALLEST_BATCH, batches, pieces
+from gpuami.rules.common import Objective
+from gpuami.scoring.evaluator import first_level
 
-R = TypeVar("R")
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Tables = list[NDArray[Any]]  # those of `Counts`
+Job = tuple[NDArray[np.int32], Callable[[], Tables]]  # some columns, and a function that counts them
 
-SHARED_CELLS = 1 << 24  # a larger block is worth a job for each thread
+BATCH_CELLS = 1 << 19
 LARGE_TABLE = "one column's table of values, classes and strata"
 
 
 def total(lines: Floats) -> Floats:
-    """The sum over the first axis, line by line, so that its rounding is the same for any number of lanes."""
-    return reduce(np.add, lines)
+    """The sum over the first axis, line by line, so that its rounding is the same for any number of lanes.
+
+    NumPy adds in that order, except along the axis that is innermost in memory.
+    """
+    return np.ascontiguousarray(lines).sum(axis=0) if lines.size > len(lines) else lines.cumsum(axis=0)[-1]
 
 
-class Groups(NamedTuple):
+def batch_cells(host: Device) -> int:
+    """The cells of a batch of tables. It is larger than other batches, as most work is on margins."""
+    return max(min(host.budget.free // (2 * host.threads * BYTES_PER_CELL), BATCH_CELLS), SMALLEST_BATCH)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
     """The class and the stratum of each of a table's rows, and how the rows count."""
 
     classes: NDArray[np.int32]
     strata: NDArray[np.int32]
     weighting: Weighting | None
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         """The numbers of classes and of strata."""
         return int(self.classes.max()) + 1, int(self.strata.max()) + 1
 
-    @property
+    @cached_property
     def codes(self) -> NDArray[np.int32]:
         """Each row's place in an array of `shape`."""
         return self.classes * np.int32(self.shape[1]) + self.strata
 
-    def _sum(self, amounts: Any) -> NDArray[np.int64]:
-        sums = np.zeros(self.shape, np.int64)
-        np.add.at(sums.ravel(), self.codes, amounts)
-        return sums
-
-    def weights(self) -> NDArray[np.int64]:
-        """The weight of each class in each stratum; without weights, its rows."""
-        return self._sum(self.weighting.arrays(0).count if self.weighting else 1)
-
-    def scales(self) -> Floats:
-        """The weight of one effective row in each stratum, as in a tree's node."""
+    @cached_property
+    def amounts(self) -> list[NDArray[Any]]:
+        """What each row adds to the tables of `Counts`: to the first alone, unless weights are uneven."""
         if self.weighting is None:
-            return np.ones(self.shape[1])
-        weights, squares = self.weights(), self._sum(self.weighting.arrays(0).square)
-        size, n_classes = weights.sum(axis=0), np.count_nonzero(weights, axis=0)
-        design = design_term(size, weights.clip(min=1), squares).sum(axis=0)
-        return node_scale(size.clip(min=1), squares.sum(axis=0), design, n_classes).clip(min=1)
+            return [np.ones(len(self.classes), np.int32)]
+        amounts = self.weighting.arrays(0)
+        return [amounts.count.astype(np.int32), *([] if self.weighting.is_even else amounts[1:])]
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def is_even(self) -> bool:
+        return len(self.amounts) == 1
+
+    @cached_property
+    def sums(self) -> NDArray[np.int64]:
+        """Of each of `amounts`, shape (amounts, classes, strata)."""
+        sums = np.zeros((len(self.amounts), *self.shape), np.int64)
+        for into, amounts in zip(sums, self.amounts, strict=True):
+            np.add.at(into.ravel(), self.codes, amounts.astype(np.int64))
+        return sums
 
 
 class Counts(NamedTuple):
-    """The tables of some columns.
+    """The tables of some columns, each of shape (lines, classes, strata, columns).
+
+    A line is a code, so values ascend. Some lines may have no rows, and the last is always for missing.
 
     Attributes:
         columns: Their positions in the table.
-        tables: int32, shape (values, classes, strata, columns). Values ascend, and some may have no rows.
-            The last is always for missing.
+        tables: Each cell's weight; without weights, its rows.
+        rows, squares: Under uneven weights, each cell's rows and sum of squared weights.
     """
 
     columns: NDArray[Any]
-    tables: NDArray[np.int32]
+    tables: NDArray[Any]
+    rows: Any = None
+    squares: Any = None
+
+    @property
+    def n_rows(self) -> NDArray[Any]:
+        return self.tables if self.rows is None else self.rows
+
+    def map(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Counts":
+        """With each kind of table changed alike."""
+        return Counts(self.columns, *(change(part) for part in self[1:] if part is not None))
+
+    def take(self, columns: slice | Mask) -> "Counts":
+        if not isinstance(columns, slice) and columns.all():
+            return self
+        return self.map(lambda part: part[..., columns])._replace(columns=self.columns[columns])
 
     def split(self, cells: int) -> list["Counts"]:
         """In batches of about so many cells."""
-        parts = pieces(len(self.columns), cells // self.tables[..., 0].size)
-        return [Counts(self.columns[part], self.tables[..., part]) for part in parts]
+        return list(map(self.take, pieces(len(self.columns), cells // self.tables[..., 0].size)))
 
 
-def in_effective_rows(counts: Counts, scales: Floats, squares: Floats | None) -> Counts:
-    """Tables of weights as whole effective rows. Running sums are rounded, so that errors do not add up.
+class Counter:
+    """Counts the codes of blocks by `groups`. A *segment* is a class and a stratum that has rows.
 
-    With each cell's sum of `squares`, no value has more effective rows than Kish gives its own rows.
-    Otherwise one heavy row with a rare value would pass for many.
+    Args:
+        block_rows: Where each row stands in a dense block, if not in its own place.
     """
-    if squares is None:
-        running = counts.tables.cumsum(axis=0) / scales[:, None]
-    else:
-        own = squares.sum(axis=1, keepdims=True) / counts.tables.sum(axis=1, keepdims=True).clip(min=1)
-        running = (counts.tables / np.maximum(own, scales[:, None])).cumsum(axis=0)
-    return counts._replace(tables=np.diff(np.rint(running), axis=0, prepend=0).astype(np.int32))
 
+    def __init__(self, device: Device, objective: Objective, groups: Groups, block_rows: Any = None) -> None:
+        rows = np.flatnonzero(groups.amounts[0]).astype(np.int32)
+        self.device, self.groups = device, groups
+        self.level = first_level(device, objective, rows, groups.codes[rows])
+        self.order = device.fetch(self.level.rows)
+        self.rows = self.level.rows if block_rows is None else block_rows[self.order]
 
-def lay_out(
-    device: Device, histograms: Histograms, codes: NDArray[Any], shape: tuple[int, int], cells: int
-) -> Iterator[Counts]:
-    """The histograms of one node as full tables. `codes` has the place in `shape` of each of its labels."""
-    _, first, value, label, count, column = map(device.fetch, histograms[:6])
-    count, column = count.reshape(-1, histograms.lanes), column.reshape(-1, histograms.lanes)
-    n_cells, line_cells = np.diff(first), shape[0] * shape[1] * histograms.lanes
-    group = np.arange(len(n_cells)).repeat(n_cells)
-    starts = run_starts(np, group << 32 | value)
-    line = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    line = np.where(value == MISSING, -1, line - line[first[:-1]][group])
-    n_lines = np.maximum.reduceat(line, first[:-1]).clip(min=0) + 2
-    size_class = np.frexp(n_lines)[1]
-    for power in np.unique(size_class):
-        members = np.flatnonzero(size_class == power)
-        height = int(n_lines[members].max())
-        if (column_cells := height * shape[0] * shape[1]) > cells:
-            device.host.budget.reserve(LARGE_TABLE, BYTES_PER_CELL * column_cells)
-            del device.host.budget.reserved[LARGE_TABLE]
-        for part in pieces(len(members), cells // (height * line_cells)):
-            groups = members[part]
-            at = ranges(first[groups], n_cells[groups])
-            place = np.arange(len(groups)).repeat(n_cells[groups])
-            tables = np.zeros((height, shape[0] * shape[1], len(groups), histograms.lanes), np.int32)
-            tables[line[at], codes[label[at]], place] = count[at]
-            yield from Counts(column[groups].ravel(), tables.reshape(height, *shape, -1)).split(cells)
+    def dense(self, block: DenseBlock, positions: slice) -> Tables:
+        """The block must have a code for missing."""
+        device, level, lanes = self.device, self.level, positions.stop - positions.start
+        n_segments = len(level.totals)
+        if block.width <= WIDEST_TABLE and self.groups.weighting is None:
+            found = [device.count_tables(block, level, self.rows, positions)]
+        else:
+            keys = device.xp.minimum(block.codes[:, positions][self.rows].astype(np.int64), block.missing)
+            keys = keys * n_segments + device.per_entry(level, np.arange(n_segments))[:, None]
+            keys, size = (keys * lanes + device.xp.arange(lanes)).ravel(), block.width * n_segments * lanes
+            amounts = device.send(*(part[self.order].astype(np.int64) for part in self.groups.amounts))
+            found = [device.sum_by(keys, size, part.repeat(lanes)) for part in amounts]
+        return [self._lay_out(device.fetch(part).reshape(-1, n_segments, lanes)) for part in found]
+
+    def dense_jobs(self, block: DenseBlock, n_values: NDArray[np.int64]) -> Iterator[Job]:
+        """`n_values` has the bins of each of its columns. Wide ones differ much, so each is counted alone."""
+        threads, n_columns, is_wide = self.device.threads, len(block.columns), block.codes.itemsize > 1
+        cells = max(block.width * self.groups.size, 8 * len(self.order) * (self.groups.weighting is not None))
+        most = min(8 * self.device.budget.cells(threads) // cells, -(-n_columns // threads))
+        for part in pieces(n_columns, 1 if is_wide else most):
+            missing = int(n_values[part.start]) if is_wide else block.width - (block.missing >= 0)
+            self._check_room(missing)
+            yield (
+                block.columns[part],
+                partial(self.dense, replace(block, width=missing + 1, missing=missing), part),
+            )
+
+    def sparse_jobs(self, block: SparseBlock) -> Iterator[Job]:
+        """SciPy counts the stored entries, as it adds up those of one place when it makes a matrix dense."""
+        from scipy.sparse import csr_array
+
+        fetch, budget, segments = self.device.fetch, self.device.host.budget, self.level.classes
+        indptr, bins, first, zero = map(fetch, (block.indptr, block.bins, block.first_bin, block.zero_bin))
+        shape, n_lines = (len(indptr) - 1, int(first[-1])), np.diff(first)
+        entries = csr_array((np.ones(len(bins), bool), bins, indptr.astype(np.int32)), shape)[self.order]
+        places, lengths = (entries.indices, entries.indptr[self.level.first_entry]), np.diff(entries.indptr)
+        matrices = [
+            csr_array((amounts[self.order].repeat(lengths), *places), (len(segments), shape[1]))
+            for amounts in self.groups.amounts
+        ]
+
+        def gather(stored: Tables, start: int, at: NDArray[np.intp]) -> Tables:
+            lines, tables = np.arange(n_lines[at].max())[:, None], []
+            for counts, sums in zip(stored, self.groups.sums, strict=True):
+                table = counts.take(first[at] - start + np.minimum(lines, n_lines[at] - 1), axis=1)
+                table[:, (lines >= n_lines[at] - 1) & (lines < len(lines) - 1)] = 0
+                unstored = sums.ravel()[segments, None] - table.sum(axis=1, dtype=table.dtype)
+                table[:, zero[at] - first[at], np.arange(len(at))] += unstored
+                tables.append(self._lay_out(table.swapaxes(0, 1)))
+            return tables
+
+        self._check_room(int(n_lines.max()))
+        for batch in batches(n_lines * len(segments), budget.free // (32 * len(matrices))):
+            start, stop = first[batch.start], first[batch.stop]
+            stored = [(m if stop - start == shape[1] else m[:, start:stop]).toarray() for m in matrices]
+            for members in columns_by(np.frexp(n_lines[batch])[1]):  # those of about one height
+                cells = int(n_lines[at := batch.start + members].max()) * self.groups.size
+                for part in pieces(len(at), 8 * budget.cells(self.device.threads) // cells):
+                    yield block.columns[at[part]], partial(gather, stored, start, at[part])
+
+    def _check_room(self, n_values: int) -> None:
+        budget = self.device.host.budget
+        if (cells := n_values * self.groups.size) > budget.cells():
+            budget.reserve(LARGE_TABLE, BYTES_PER_CELL * cells)
+            del budget.reserved[LARGE_TABLE]
+
+    def _lay_out(self, counts: NDArray[Any]) -> NDArray[Any]:
+        """From shape (lines, segments, columns)."""
+        table = counts
+        if counts.shape[1] < self.groups.size:
+            table = np.zeros((len(counts), self.groups.size, counts.shape[2]), counts.dtype)
+            table[:, self.level.classes] = counts
+        return table.reshape(len(table), *self.groups.shape, -1)
 
 
 def map_counts(
-    function: Callable[[Counts], R],
-    binned: BinnedMatrix,
-    objective: Objective,
-    groups: Groups,
-    for_tests: bool = False,
-) -> list[R]:
-    """Calls a function, on the host's threads, with batches that hold each column at most once.
-
-    A column that is in none stores nothing of a sparse matrix. Under uneven weights, tables are
-    `in_effective_rows`, with the squares if they are `for_tests`.
-    """
-    host, weighting, results = binned.device.host, groups.weighting, list[R]()
-    level = weighted_level(binned.device, objective, weighting, groups.codes)
-    batches = _batches(binned, level, groups.shape)
-    if weighting and not weighting.is_even:
-        squares: Iterator[Any] = repeat(None)
-        if for_tests:
-            squared, unit = squared_level(level, weighting)
-            squares = (counts.tables * unit for counts in _batches(binned, squared, groups.shape))
-        batches = map(in_effective_rows, batches, repeat(groups.scales()), squares)
-    while tasks := list(islice(batches, 2 * host.threads)):
-        results += host.map(function, tasks)
-    return results
-
-
-def _batches(binned: BinnedMatrix, level: Level, shape: tuple[int, int]) -> Iterator[Counts]:
+    function: Callable[[Counts], None], binned: BinnedMatrix, objective: Objective, groups: Groups
+) -> None:
+    """Calls a function, on the host's threads, with batches that between them hold each column once."""
     device, host = binned.device, binned.device.host
-    cells = host.budget.cells(2 * host.threads)
+    counter, cells = Counter(device, objective, groups), batch_cells(host)
     for block in device.reach(binned.blocks):
-        limit = device.budget.cells(device.threads)
-        if isinstance(block, DenseBlock) and block.codes.size > SHARED_CELLS:
-            limit = min(limit, block.width * len(level.totals) * -(-len(block.columns) // device.threads))
-        jobs = plan_histograms(device, block, level, limit)
+        if isinstance(block, DenseBlock):
+            jobs = counter.dense_jobs(block, binned.bins.size[block.columns])
+        else:
+            jobs = counter.sparse_jobs(block)
         while wave := list(islice(jobs, device.threads)):
-            for histograms in device.map(call, wave):
-                yield from lay_out(device, histograms, level.classes, shape, cells)
+            counted = device.map(lambda job: Counts(job[0], *job[1]()), wave)
+            host.map(function, [part for counts in counted for part in counts.split(cells)])

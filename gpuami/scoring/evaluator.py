@@ -111,14 +111,6 @@ def weighted_level(
     return first_level(device, objective, rows, classes[rows], nodes, weighting)
 
 
-def squared_level(level: Level, weighting: Weighting) -> tuple[Level, float]:
-    """The same nodes under `Weighting.squared`. Their histograms have the same cells, in the same order."""
-    squared, unit = weighting.squared()
-    weights = Weights(*level.device.send(*squared.arrays(0)))
-    counts = level.classes, level.totals, level.first_class
-    return Level(level.device, level.objective, level.rows, *counts, weights), unit
-
-
 def filled_cells(binned: BinnedMatrix, level: Level) -> Iterator[tuple[NDArray[Any], ...]]:
     """Batches of (column, node, code, class, count) for the cells that have rows, in no fixed order.
 

@@ -4,25 +4,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.bin_edges import BinRule
-from gpuami.data.binning import BinnedMatrix, bin_matrix, carry_over
+from gpuami.data.bin_edges import BinRule, Edges, dense_edges, sparse_edges
+from gpuami.data.binning import BinnedMatrix, bin_blocks, bin_matrix, carry_over, join_edges
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.data.schema import Schema
 from gpuami.data.sparse import drop_empty_columns
 from gpuami.devices import Hardware
-from gpuami.devices.blocks import Block
-from gpuami.devices.level import Level
+from gpuami.devices.base import is_sparse
+from gpuami.devices.blocks import Block, DenseBlock
+from gpuami.devices.level import Level, offsets, ranges
 from gpuami.devices.memory import Budget
-from gpuami.rules.common import MULTIWAY
+from gpuami.rules.common import MULTIWAY, Objective
+from gpuami.scoring.counts import Counts, Groups, map_counts
 from gpuami.scoring.evaluator import cells_of, check_choice, make_objective, weighted_level
-from gpuami.scoring.omission import has_missing, score_without_missing
+from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, encode_groups
 
 RANK_BINS = 32  # they keep 99.9% of the variance of the ranks
@@ -34,7 +37,7 @@ class BinnedDataset:
 
     Attributes:
         used: The positions of the binned columns, if a sparse matrix's empty ones were left out.
-        counted_groups: With groups and weights, which groups have a row that counts, and so a node.
+        nodes: Each row's group. One with no row that counts has no node in `level`.
     """
 
     schema: Schema
@@ -44,23 +47,38 @@ class BinnedDataset:
     groups: NDArray[Any] | None
     omit_missing: bool
     used: NDArray[np.intp] | None
-    finer_rule: BinRule | None
-    counted_groups: NDArray[np.bool_] | None
+    finer_rule: BinRule
+    nodes: NDArray[np.int32]
 
     @cached_property
     def is_ordered(self) -> NDArray[np.bool_]:
         """For each binned column."""
         return self.schema.is_ordered[slice(None) if self.used is None else self.used]
 
-    def finer(self) -> BinnedMatrix:
-        """The table with bins fine enough to stand for ranks, unless the user set their number."""
-        binned = self.binned
-        if binned.exact.all() or self.finer_rule is None:
+    @cached_property
+    def host_objective(self) -> Objective:
+        fetch, objective = self.binned.device.fetch, self.level.objective
+        return Objective._make(fetch(part) if hasattr(part, "__len__") else part for part in objective)
+
+    def finer(self, zero_apart: bool = False) -> BinnedMatrix:
+        """The table with bins fine enough to stand for ranks, unless the user set their number.
+
+        With `zero_apart`, the value 0 has a bin to itself.
+        """
+        binned, rule = self.binned, self.finer_rule
+        if binned.exact.all():
             return binned
-        binned.device.budget.keep_as("the bins that are scored")
-        return bin_matrix(
-            binned.device, binned.matrix, self.target.listed, self.finer_rule, binned.split_types
+        device, matrix, bins = binned.device, binned.matrix, binned.bins
+        device.budget.keep_as("the bins that are scored")
+        exact, cut = (np.flatnonzero(mask).astype(np.int32) for mask in (binned.exact, ~binned.exact))
+        find, finder = (sparse_edges, device.host) if is_sparse(matrix) else (dense_edges, device)
+        found = (
+            open_ended(edges, zero_apart)
+            for edges in find(finder, matrix, rule.sample(self.target.listed), cut, rule)
         )
+        kept = Edges(exact, bins.edges[ranges(bins.first[exact], bins.size[exact])], bins.size[exact], True)
+        bins, is_exact = join_edges(chain([kept], found), len(binned.exact), finder.budget)
+        return bin_blocks(BinnedMatrix(device, matrix, bins, is_exact, binned.split_types, []))[0]
 
     def widen(self, values: NDArray[Any], empty: float) -> NDArray[Any]:
         """Values for the binned columns, along the last axis, as values for all. The others get `empty`."""
@@ -70,27 +88,45 @@ class BinnedDataset:
         wide[..., self.used] = values
         return wide
 
-    def scores(self, level: Level | None = None) -> NDArray[np.float64]:
-        """Shape (nodes, binned columns). A pair with no split to offer scores 0."""
-        level = self.level if level is None else level
-        scores = np.zeros((len(level), len(self.binned.exact), 1))
-        binned, complete, incomplete = self.binned, list[Block](), list[Block]()
+    def scores(self) -> NDArray[np.float64]:
+        """Shape (groups, binned columns). A column with no split to offer in a group scores 0 there."""
+        binned, groups = self.binned, Groups(self.target.codes, self.nodes, self.target.weighting)
+        complete, incomplete = list[Block](), list[Block]()
         for block in binned.blocks:
             (incomplete if self.omit_missing and has_missing(binned, block) else complete).append(block)
-        weighting = self.target.weighting
-        is_uneven = weighting is not None and not weighting.is_even
-        binned.device.every_split(binned.blocks if is_uneven else complete, level, scores)
-        score_without_missing(replace(binned, blocks=incomplete), level, weighting, scores[..., 0])
-        return scores[..., 0]
+        of_nodes = np.zeros((len(self.level), len(binned.exact), 1))
+        binned.device.every_split(complete if groups.is_even else binned.blocks, self.level, of_nodes)
+        scores = np.zeros((groups.shape[1], len(binned.exact)))
+        scores[groups.sums[0].any(axis=0)] = of_nodes[..., 0]
+        if incomplete:
+            scorer = TableScorer(binned.device.host, self.host_objective, groups.sums[0])
+
+            def score(counts: Counts) -> None:
+                # With uneven weights the host rounds otherwise, so complete columns keep their scores.
+                is_new = counts.tables[-1].any(axis=0) | groups.is_even
+                found = scorer.scores(counts.map(lambda tables: tables[:-1]))
+                scores[:, counts.columns] = np.where(is_new, found, scores[:, counts.columns])
+
+            map_counts(score, replace(binned, blocks=incomplete), self.level.objective, groups)
+        return scores
 
     def all_scores(self) -> NDArray[np.float64]:
-        """Shape (groups, d): with 0 for the columns that were left out, and for groups of no weight."""
-        scores = self.widen(self.scores(), 0)
-        if self.counted_groups is None:
-            return scores
-        found = np.zeros((len(self.counted_groups), scores.shape[1]))
-        found[self.counted_groups] = scores
-        return found
+        """Shape (groups, d): with 0 for the columns that were left out."""
+        return self.widen(self.scores(), 0)
+
+
+def has_missing(binned: BinnedMatrix, block: Block) -> bool:
+    return block.missing >= 0 if isinstance(block, DenseBlock) else bool(np.isnan(binned.matrix.data).any())
+
+
+def open_ended(edges: Edges, zero_apart: bool) -> Edges:
+    """With last bins that take what the sample missed, and perhaps with edges at and just below 0."""
+    values, sizes, added = edges.values.copy(), edges.sizes, [np.nextafter(0, -1), 0.0] * zero_apart
+    first = offsets(sizes)
+    values[first[1:] - 1] = np.inf
+    negative = first[:-1] + np.add.reduceat(values < 0, first[:-1], dtype=np.int64)
+    values = np.insert(values, negative.repeat(len(added)), np.tile(added, len(sizes)))
+    return Edges(edges.columns, values, sizes + len(added), False)
 
 
 @contextmanager
@@ -118,18 +154,17 @@ def prepare_dataset(
     n, d = matrix.shape
     target = Target.of(y, n)
     names, nodes = (None, None) if groups is None else encode_groups(groups, n, "groups")
-    rows, weighting, counted = target.listed, target.weighting, None
-    if weighting and nodes is not None:
-        counted = np.bincount(nodes, weighting.frequency) > 0
+    rows, weighting = target.listed, target.weighting
     rule = BinRule.of(
         max_bins, schema.categorical[slice(None) if used is None else used], len(rows), whole_tables=True
     )
     is_coarse = max_bins is None and rule.bins < RANK_BINS
-    finer = BinRule(RANK_BINS, RANK_BINS, rule.categorical) if is_coarse else None
+    finer = BinRule(RANK_BINS, RANK_BINS, rule.categorical) if is_coarse else rule
     device = hardware.open(passes * cells_of(matrix), matrix)
     carry_over(budget, device)
     with device.active():
         objective = make_objective(device, criterion, average_method, n, d, weighting)
         binned = bin_matrix(device, matrix, rows, rule, np.full(d, MULTIWAY))
         level = weighted_level(device, objective, weighting, target.codes, nodes)
-        yield BinnedDataset(schema, binned, level, target, names, missing == "omit", used, finer, counted)
+        nodes = np.zeros(n, np.int32) if nodes is None else nodes
+        yield BinnedDataset(schema, binned, level, target, names, missing == "omit", used, finer, nodes)

@@ -1,10 +1,13 @@
-"""Every column's score, p-value and information, for a table in one process.
+"""Every column's score, tests and information, for a table in one process.
 
 No column's result depends on another's, so a table may be examined in parts.
 """
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,73 +16,63 @@ from gpuami.data.binning import BinnedMatrix
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import categorical_mask
 from gpuami.data.schema import Schema
-from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
-from gpuami.scoring.counts import Counts, map_counts
-from gpuami.scoring.design import Design, Outcome
-from gpuami.scoring.evaluator import make_objective, weighted_level
+from gpuami.devices.base import Device
+from gpuami.devices.blocks import DenseBlock
+from gpuami.rules.common import Objective
+from gpuami.scoring.counts import Counter, Counts, Groups, Mask, batch_cells, map_counts
+from gpuami.scoring.design import Design
+from gpuami.scoring.evaluator import check_choice, make_objective
 from gpuami.scoring.features import BinnedDataset, prepare_dataset
-from gpuami.scoring.panels import Candidates, Information, target_cuts
-from gpuami.scoring.targets import Target
-from gpuami.scoring.variants import map_variants, score_variants
+from gpuami.scoring.panels import Candidates, Information, rows_objective, target_cuts
+from gpuami.scoring.ranking import Findings, Ranking
+from gpuami.scoring.table_scores import TableScorer
+from gpuami.scoring.targets import Target, cross, encode_strata
+from gpuami.scoring.variants import Measured, block_rows, map_variants
 
 if TYPE_CHECKING:
-    from gpuami.scoring.pvalues import Tester
+    from gpuami.scoring.significance.tester import Tester
 
-CELLS_PER_TABLE = 64  # what scoring a variant's table is worth, in cells of a matrix
+CELLS_PER_CLASS, CELLS_PER_CALL = 32, 1 / 32  # what a variant is worth, in cells of a matrix
+OF_EMPTY_COLUMN = {"is_genotype": True, "auc": 0.5, "correlation": np.nan}  # the other findings are 0
+
+Use = Callable[[Counts], None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
-    """What to find out besides the scores. The other fields are the arguments of `score_features`."""
+    """What to find out besides the scores. The last fields are the arguments of `score_features`.
 
-    p_values: bool = True
+    Attributes:
+        test: One of `TESTS`, or None for no p-values.
+        information: Whether to measure each column as panels do.
+        sexes: A code for each row, with which the strata are crossed.
+    """
+
+    test: str | None = None
     information: bool = False
     per_class: bool = False
+    sexes: NDArray[Any] | None = None
     criterion: str = "ami"
     average_method: str = "arithmetic"
     max_bins: int | None = None
     missing: str = "value"
 
     def design(self, y: Any, strata: Any, n_rows: int) -> Design:
-        return Design.of(y, strata, n_rows, self.per_class, self.missing)
+        check_choice("missing", self.missing, ("value", "omit"))
+        target = Target.of(y, n_rows)
+        if self.per_class and target.is_numeric:
+            raise ValueError("Markers for each class need classes, but the target is a quantity.")
+        codes = encode_strata(strata, target)
+        codes = codes if self.sexes is None else cross(codes, self.sexes)
+        return Design(target, codes, bool(self.per_class), self.missing == "omit")
 
+    def tester(self, design: Design, is_ordered: Mask) -> "Tester | None":
+        if self.test is None:
+            return None
+        from gpuami.scoring.significance.tester import Tester
 
-class Findings(NamedTuple):
-    """The arrays have shape (comparisons, d), or are None if they were not asked for.
-
-    Attributes:
-        scores: As `score_features` gives them.
-        log_p, mid_p, trend: As in `Outcome`.
-        information: As panels measure it.
-        is_genotype: Whether a column holds nothing but 0, 1 and 2.
-    """
-
-    scores: NDArray[np.float64]
-    log_p: Any
-    mid_p: Any
-    trend: Any
-    information: Any
-    is_genotype: NDArray[np.bool_]
-
-    @classmethod
-    def join(cls, parts: list["Findings"]) -> "Findings":
-        """Those of tables side by side."""
-        fields: Any = (None if a[0] is None else np.concatenate(a, axis=1) for a in zip(*parts, strict=True))
-        return cls(*fields)
-
-
-OF_EMPTY_COLUMN = 0, 0, np.nan, 0, 0, True  # the fields of `Findings`
-UNTESTED = None, None, None
-
-
-class Examination(NamedTuple):
-    """`matrix` holds the table's numbers, and `matrix[:, ascending]` is a table of those columns."""
-
-    schema: Schema
-    design: Design
-    findings: Findings
-    matrix: Any
+        return Tester(design, self.test, is_ordered)
 
 
 def schema_of_genotypes(genotypes: PackedGenotypes, categorical_features: Any) -> Schema:
@@ -89,15 +82,10 @@ def schema_of_genotypes(genotypes: PackedGenotypes, categorical_features: Any) -
 
 def examine(
     X: Any, y: Any, strata: Any, request: Request, categorical_features: Any, hardware: Hardware
-) -> Examination:
-    if isinstance(X, PackedGenotypes):
-        y = Target.of(y, X.shape[0])
-    if isinstance(X, PackedGenotypes) and (request.max_bins or 3) >= 3 and y.weighting is None:
-        schema = schema_of_genotypes(X, categorical_features)
-        design = request.design(y, strata, X.shape[0])
-        return Examination(
-            schema, design, examine_variants(X, ~schema.categorical, design, request, hardware), X
-        )
+) -> Ranking:
+    if isinstance(X, PackedGenotypes) and (request.max_bins or 3) >= 3:
+        schema, design = schema_of_genotypes(X, categorical_features), request.design(y, strata, X.shape[0])
+        return Ranking(schema, design, examine_variants(X, ~schema.categorical, design, request, hardware), X)
     settings = {
         name: getattr(request, name) for name in ("criterion", "average_method", "max_bins", "missing")
     }
@@ -107,12 +95,12 @@ def examine(
         None,
         hardware,
         categorical_features=categorical_features,
-        passes=1 + 2 * (request.p_values or request.information),
+        passes=1 + 2 * (request.test is not None or request.information),
         keep_empty=request.information,
         **settings,
     ) as dataset:
         design = request.design(dataset.target, strata, len(dataset.target.codes))
-        return Examination(
+        return Ranking(
             dataset.schema, design, examine_dataset(dataset, design, request), dataset.binned.matrix
         )
 
@@ -123,97 +111,87 @@ def holds_genotypes(binned: BinnedMatrix) -> NDArray[np.bool_]:
     return binned.exact & (others[bins.first + bins.size] == others[bins.first])
 
 
+def zero_lines(binned: BinnedMatrix) -> NDArray[np.intp]:
+    """The code of each column's bin that ends at 0, or -1."""
+    bins = binned.bins
+    negative = np.append(0, np.cumsum(bins.edges < 0))
+    line = negative[bins.first + bins.size] - negative[bins.first]
+    return np.where(bins.edges[bins.first + line.clip(max=bins.size - 1)] == 0, line, -1)
+
+
+def scoring(host: Device, objective: Objective, design: Design, out: NDArray[np.float64]) -> Use:
+    """A function that writes the scores of tables of the target's classes to `out`."""
+    scorer = TableScorer(host, objective, design.by_comparison(design.groups.sums[0, ..., None])[..., 0])
+    lines = slice(-1 if design.omit_missing else None)
+
+    def score(counts: Counts) -> None:
+        out[:, counts.columns] = scorer.scores(counts.map(lambda tables: design.by_comparison(tables[lines])))
+
+    return score
+
+
+def call_each(functions: list[Use], counts: Counts) -> None:
+    for function in functions:
+        function(counts)
+
+
 def examine_dataset(dataset: BinnedDataset, design: Design, request: Request) -> Findings:
-    binned, groups = dataset.binned, design.groups
-    if design.per_class:
-        sides = ((groups.classes == code).astype(np.int32) for code in range(design.n_comparisons))
-        levels = (
-            weighted_level(binned.device, dataset.level.objective, groups.weighting, side) for side in sides
-        )
-        scores = np.concatenate([dataset.scores(level) for level in levels])
-    else:
-        scores = dataset.scores()
-    finer = dataset.finer() if request.p_values or request.information else binned
-    outcome = test_columns(dataset, finer, design) if request.p_values else UNTESTED
-    if request.p_values and (weighting := groups.weighting) and not weighting.is_even:
-        outcome = at_most_unweighted(Outcome(*outcome), dataset, finer, design, weighting)
-    information = None
+    binned, tester = dataset.binned, request.tester(design, dataset.is_ordered)
+    scores = np.zeros((design.n_comparisons, len(binned.exact))) if design.per_class else dataset.scores()
+    found: Findings = {"score": scores, "is_genotype": holds_genotypes(binned)[None]}
     if request.information:
-        information = Candidates(dataset, finer).information(
-            groups.classes, groups.strata, target_cuts(design)
-        )[None]
-    found = scores, *outcome, information, holds_genotypes(binned)[None]
-    wide: Any = (
-        None if a is None else dataset.widen(a, b) for a, b in zip(found, OF_EMPTY_COLUMN, strict=True)
-    )
-    return Findings(*wide)
-
-
-def tester_of(design: Design) -> "Tester":
-    from gpuami.scoring.pvalues import Tester
-
-    return Tester(design)
-
-
-def test_columns(dataset: BinnedDataset, finer: BinnedMatrix, design: Design) -> Outcome:
-    is_exact, objective = dataset.binned.exact, dataset.level.objective
-    tester, outcome = tester_of(design), Outcome.empty(design.n_comparisons, len(is_exact))
-
-    def test(counts: Counts) -> None:
-        columns = counts.columns
-        outcome.put(columns, tester.test(counts.tables, dataset.is_ordered[columns], is_exact[columns]))
-
-    def test_order(counts: Counts) -> None:
-        if (cut := ~is_exact[counts.columns]).any():
-            columns = counts.columns[cut]
-            table = Outcome(*(part[:, columns] for part in outcome))
-            outcome.put(columns, tester.test_order(counts.tables.compress(cut, axis=-1), table))
-
-    map_counts(test, dataset.binned, objective, design.groups, for_tests=True)
-    if not is_exact.all():
-        map_counts(test_order, finer, objective, design.groups, for_tests=True)
-    return outcome
-
-
-def at_most_unweighted(
-    weighted: Outcome, dataset: BinnedDataset, finer: BinnedMatrix, design: Design, weighting: Weighting
-) -> Outcome:
-    """Takes the larger of each p-value and that of the same rows without their weights.
-
-    The test of effective rows has the right variance but not the right skew, so its far tail can be too
-    small. The unweighted test alone would find the associations that the weights are there to remove.
-    """
-    even = Weighting(np.sign(weighting.weight), weighting.frequency)
-    plain = test_columns(dataset, finer, replace(design, target=design.target._replace(weighting=even)))
-    return Outcome(np.maximum(weighted.log_p, plain.log_p), plain.mid_p, weighted.trend)
+        measure = Candidates(dataset, dataset.finer()).information
+        found["information"] = measure(design.target.codes, design.strata, target_cuts(design))[None]
+    uses = defaultdict[tuple[BinnedMatrix, Groups], list[Use]](list)  # so that no table is counted twice
+    if design.per_class:
+        uses[binned, design.groups] += [scoring(binned.device.host, dataset.host_objective, design, scores)]
+    if tester is not None:
+        finer = dataset.finer(zero_apart=True)
+        for view in tester.views:
+            uses[finer, view.groups] += [partial(tester.test_ranks, view, zero_lines(finer))]
+            if tester.tests_tables:
+                uses[binned, view.groups] += [partial(tester.test_tables, view)]
+    for (table, groups), functions in uses.items():
+        map_counts(partial(call_each, functions), table, dataset.level.objective, groups)
+    found |= tester.results() if tester else {}
+    empty = OF_EMPTY_COLUMN | {"n": len(design.target.listed)}
+    return {name: dataset.widen(values, empty.get(name, 0)) for name, values in found.items()}
 
 
 def examine_variants(
-    genotypes: PackedGenotypes,
-    is_ordered: NDArray[np.bool_],
-    design: Design,
-    request: Request,
-    hardware: Hardware,
+    genotypes: PackedGenotypes, is_ordered: Mask, design: Design, request: Request, hardware: Hardware
 ) -> Findings:
-    """What `examine_dataset` would give, in one pass over the store."""
-    (n, d), groups = genotypes.shape, design.groups
-    host, shape = hardware.open(CELLS_PER_TABLE * d, may_copy=False).host, (design.n_comparisons, d)
-    scores, information, outcome = np.zeros(shape), np.zeros(shape), Outcome.empty(*shape)
-    tester = tester_of(design) if request.p_values else None
-    objective = make_objective(host, request.criterion, request.average_method, n, 1)
-    measure = Information(host, objective, groups, target_cuts(design), design.omit_missing)
+    """What `examine_dataset` would give and each allele's effect, in one pass over the store."""
+    (n, d), target, tester = genotypes.shape, design.target, request.tester(design, is_ordered)
+    scores, information = np.zeros((2, design.n_comparisons, d))
+    uses, effects = defaultdict[Groups, list[Use]](list), None
+    if tester is not None:
+        effects = tester.allele_effects(genotypes)
+        for view in tester.views:
+            uses[view.groups] += [partial(tester.test_ranks, view, np.zeros(d, np.intp))]
+            uses[view.groups] += [partial(tester.test_tables, view)] * tester.tests_tables
+    is_counted = design.groups in uses or request.information
+    scored = design.groups if is_counted else Groups(target.codes, np.zeros(n, np.int32), target.weighting)
+    host = hardware.open(d * (CELLS_PER_CLASS * len(target.classes) + CELLS_PER_CALL * n)).host
+    objective = make_objective(host, request.criterion, request.average_method, n, 1, target.weighting)
+    uses[scored] += [scoring(host, objective, design, scores)]
+    if request.information:
+        tells = Information(
+            host, rows_objective(host, target), scored, target_cuts(design), design.omit_missing
+        )
+        uses[scored] += [lambda counts: information.put(counts.columns, tells(counts, is_ordered))]
+    counters = [Counter(host, objective, groups, block_rows(genotypes)) for groups in uses]
 
-    def examine_run(counts: Counts) -> None:
-        columns, tables = counts
-        scored = design.by_comparison(tables[: -1 if design.omit_missing else None]).sum(axis=2)
-        scores[:, columns] = score_variants(host, objective, scored).reshape(shape[0], -1)
-        if tester is not None:
-            outcome.put(columns, tester.test(tables, is_ordered[columns], np.ones(len(columns), bool)))
-        if request.information:
-            information[:, columns] = measure(tables, is_ordered[columns])
+    def measure(block: DenseBlock) -> Measured:
+        tables = [counter.dense(block, slice(0, len(block.columns))) for counter in counters]
+        return [*tables, effects.sums(block) if effects else []]
 
-    map_variants(examine_run, host, genotypes, groups)
-    log_p, mid_p, trend = outcome if request.p_values else UNTESTED
-    return Findings(
-        scores, log_p, mid_p, trend, information if request.information else None, np.ones((1, d), bool)
-    )
+    def use(columns: NDArray[np.intp], measured: Measured) -> None:
+        for functions, tables in zip(uses.values(), measured, strict=False):
+            call_each(functions, Counts(columns, *tables))
+        if effects is not None:
+            effects.record(Counts(columns, *measured[0]), *measured[-1])
+
+    map_variants(measure, use, host, genotypes, batch_cells(host) // max(4 * groups.size for groups in uses))
+    found = {"score": scores, "information": information, "is_genotype": np.ones((1, d), bool)}
+    return found | (tester.results() | effects.figures if tester and effects else {})

@@ -14,6 +14,10 @@ class InflationWarning(UserWarning):
     """The bulk of the p-values of genotypes is too small, as when ancestry or batch goes with the target."""
 
 
+class FewRowsWarning(UserWarning):
+    """Nothing was discovered, and the rows are so few that no column alone could have been."""
+
+
 def q_values(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
     """The least false discovery rate at which Benjamini and Hochberg's procedure rejects each.
 
@@ -24,16 +28,15 @@ def q_values(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
     return found
 
 
-def inflation(mid_p: NDArray[np.float64]) -> float:
+def inflation(p_values: NDArray[np.float64]) -> float:
     """Genomic inflation: the median p-value as a chi-squared of one degree, over what chance would give."""
-    if not len(tested := mid_p[np.isfinite(mid_p)]):
+    if not len(p_values):
         return np.nan
-    median = max(float(np.median(tested)), 1e-300)
-    return (NormalDist().inv_cdf(median / 2) / NormalDist().inv_cdf(0.25)) ** 2
+    return (NormalDist().inv_cdf(float(np.median(p_values)) / 2) / NormalDist().inv_cdf(0.25)) ** 2
 
 
-def is_inflated(mid_p: NDArray[np.float64]) -> bool:
-    count = np.count_nonzero(np.isfinite(mid_p))
-    excess = np.count_nonzero(mid_p < 0.5) - count / 2
+def is_inflated(p_values: NDArray[np.float64]) -> bool:
+    count = len(p_values)
+    excess = np.count_nonzero(p_values < 0.5) - count / 2
     is_clear = count >= FEWEST_TESTS and excess > STANDARD_ERRORS * np.sqrt(count) / 2
-    return bool(is_clear and inflation(mid_p) > MOST_INFLATION)
+    return bool(is_clear and inflation(p_values) > MOST_INFLATION)

@@ -23,7 +23,8 @@ from gpuami.scoring.counts import Counts, Floats, Groups, Mask, map_counts, tota
 from gpuami.scoring.design import Design
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset
-from gpuami.scoring.table_scores import TableScorer
+from gpuami.scoring.table_scores import TableScorer, scales_of
+from gpuami.scoring.targets import Target, cross
 
 Codes = NDArray[np.int32]
 
@@ -43,16 +44,27 @@ def cut_weights(rows: NDArray[Any]) -> NDArray[Any]:
 
 def target_cuts(design: Design) -> list[int]:
     """The bins of a quantity that begin nearest to its quartiles. Classes have no cuts."""
-    shares = design.class_sizes.cumsum()[:-1] / design.class_sizes.sum()
+    sizes = design.groups.sums[0].sum(axis=1)
+    shares = sizes.cumsum()[:-1] / sizes.sum()
     is_cut = design.target.is_numeric and len(shares)
     return sorted({int(np.abs(shares - share).argmin()) + 1 for share in TARGET_CUTS}) if is_cut else []
+
+
+def rows_objective(host: Device, target: Target) -> Objective:
+    """For tables of rows. Many repeats of few rows get their logarithms computed, not listed."""
+    n_rows, weighting, repeats = len(target.listed), target.weighting, None
+    if weighting and weighting.has_repeats and n_rows > SUMMED_ROWS:
+        n_rows, repeats = len(target.codes), Weighting(np.sign(weighting.weight), weighting.frequency)
+    if weighting and not weighting.is_even:  # each class's effective rows may be rounded up
+        n_rows += max(len(target.classes), GIVEN_CATEGORIES + 2)
+    return make_objective(host, "ami", "arithmetic", n_rows, 1, repeats)
 
 
 class Information:
     """Measures the tables of `groups` on the host, in nats times the rows.
 
     Args:
-        objective: On the host.
+        objective: From `rows_objective`.
         cuts: If there are any, the classes are ordered, and each cut makes two classes in turn.
     """
 
@@ -60,14 +72,23 @@ class Information:
         self, host: Device, objective: Objective, groups: Groups, cuts: list[int], omit_missing: bool
     ) -> None:
         self.cuts, self.omit_missing, self.unit = cuts, omit_missing, objective.unit
-        everyone = np.rint(groups.weights() / groups.scales()).astype(np.int64)[None]
+        self.scales = None if groups.is_even else scales_of(groups.sums[0], groups.sums[-1])[:, None]
+        everyone = self._in_rows(groups.sums[:1, ..., None])[..., 0]
         self.purities = [
             TableScorer(host, objective, table[0]).adjusted_purity for table in self._by_cut(everyone)
         ]
 
-    def __call__(self, tables: NDArray[np.int32], is_ordered: Mask) -> Floats:
-        pairs = zip(self.purities, self._by_cut(tables), strict=True)
-        return reduce(np.add, [self._measure(*pair, is_ordered) for pair in pairs]) / len(self.purities)
+    def __call__(self, counts: Counts, is_ordered: Mask) -> Floats:
+        """`is_ordered` is for all the table's columns."""
+        pairs = zip(self.purities, self._by_cut(self._in_rows(counts.tables)), strict=True)
+        found = [self._measure(*pair, is_ordered[counts.columns]) for pair in pairs]
+        return reduce(np.add, found) / len(found)
+
+    def _in_rows(self, tables: NDArray[Any]) -> NDArray[Any]:
+        """Weights as whole effective rows. Running sums are rounded, so that errors do not add up."""
+        if self.scales is None:
+            return tables
+        return np.diff(np.rint(tables.cumsum(axis=0) / self.scales), axis=0, prepend=0).astype(np.int64)
 
     def _by_cut(self, tables: NDArray[Any]) -> list[NDArray[Any]]:
         return [np.add.reduceat(tables, [0, cut], axis=1) for cut in self.cuts] or [tables]
@@ -113,14 +134,7 @@ class Candidates:
 
     @cached_property
     def host_objective(self) -> Objective:
-        """For tables of rows. Many repeats of few rows get their logarithms computed, not listed."""
-        host, target = self.binned.device.host, self.dataset.target
-        n_rows, weighting, repeats = len(target.listed), target.weighting, None
-        if weighting and weighting.has_repeats and n_rows > SUMMED_ROWS:
-            n_rows, repeats = len(target.codes), Weighting(np.sign(weighting.weight), weighting.frequency)
-        if weighting and not weighting.is_even:  # each class's effective rows may be rounded up
-            n_rows += max(len(target.classes), GIVEN_CATEGORIES + 2)
-        return make_objective(host, "ami", "arithmetic", n_rows, 1, repeats)
+        return rows_objective(self.binned.device.host, self.dataset.target)
 
     def information(self, classes: Codes, strata: Codes, cuts: list[int]) -> Floats:
         """Shape (d,)."""
@@ -131,7 +145,7 @@ class Candidates:
         is_ordered, found = self.dataset.is_ordered, np.zeros(len(self.binned.exact))
 
         def measure(counts: Counts) -> None:
-            found[counts.columns] = information(counts.tables, is_ordered[counts.columns])
+            found[counts.columns] = information(counts, is_ordered)
 
         map_counts(measure, self.binned, level.objective, groups)
         return found
@@ -166,7 +180,7 @@ def choose_panel(candidates: Candidates, design: Design, method: str, k: int) ->
             sums += candidates.information(groups, strata, [])
             merit = relevance - sums / len(chosen)
             continue
-        within = factorize_sorted(strata * (groups.max() + 1) + groups)[1]
+        within = cross(strata, groups)
         given = candidates.information(classes, within, cuts)
         sums += given
         merit = np.minimum(merit, given) if method == "cmim" else sums

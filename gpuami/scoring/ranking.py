@@ -1,5 +1,6 @@
 """Columns in order of the evidence that they tell about the target."""
 
+import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,63 +10,86 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
-from gpuami.devices import Hardware
-from gpuami.scoring.design import Design
-from gpuami.scoring.findings import Findings, Request
-from gpuami.scoring.multiplicity import InflationWarning, inflation, is_inflated, q_values
+from gpuami.scoring.design import PATTERNS, Design
+from gpuami.scoring.multiplicity import FewRowsWarning, InflationWarning, inflation, is_inflated, q_values
 
 SMALLEST_P = np.finfo(np.float64).tiny
+USUAL_FDR = 0.05
+FIGURES = "n", "auc", "share_in", "share_out", "correlation", "frequency", "beta", "standard_error"
+
+Findings = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """An `Examination`, with what was asked and where it ran. Arrays have shape (comparisons, d)."""
+    """What was found in a table. Arrays have shape (comparisons, d).
+
+    Attributes:
+        findings: `score`; `is_genotype`, whether a column holds nothing but 0, 1 and 2; and as was asked
+            for, `information` or `Tester.results`.
+        matrix: The table's numbers. `matrix[:, ascending]` is a table of those columns.
+    """
 
     schema: Schema
     design: Design
     findings: Findings
     matrix: Any
-    request: Request
-    hardware: Hardware
-
-    def warn_if_inflated(self) -> None:
-        """For genotypes that were tested without strata."""
-        if (
-            self.request.p_values
-            and self.findings.is_genotype.all()
-            and is_inflated(mid_p := self.findings.mid_p)
-        ):
-            message = (
-                "Most p-values are smaller than chance would give (genomic inflation "
-                f"{inflation(mid_p):.2f}). If the people differ in ancestry or batch, give that as strata, "
-                "or many hits will be false."
-            )
-            warnings.warn(message, InflationWarning, stacklevel=4)
 
     @cached_property
     def p_values(self) -> NDArray[np.float64]:
-        return np.exp(self.findings.log_p).clip(min=SMALLEST_P)
+        return np.exp(self.findings["log_p"]).clip(min=SMALLEST_P)
 
     @cached_property
     def q_values(self) -> NDArray[np.float64]:
         return np.stack([q_values(p_values) for p_values in self.p_values])
 
-    @cached_property
-    def directions(self) -> NDArray[np.int64]:
-        return np.sign(self.findings.trend.round(9)).astype(np.int64) * self.design.has_direction
+    @property
+    def smooth_p_values(self) -> NDArray[np.float64]:
+        """Those that are about uniform in noise, which the p-values of rare values are not."""
+        return self.p_values[self.findings["is_smooth"]]
+
+    def warn_if_inflated(self) -> None:
+        """For genotypes, of which few have an effect."""
+        if self.findings["is_genotype"].all() and is_inflated(p_values := self.smooth_p_values):
+            advice = "finer strata" if self.design.strata.any() else "strata"
+            message = (
+                "Most p-values are smaller than chance would give (genomic inflation "
+                f"{inflation(p_values):.2f}). If the people differ in ancestry or batch, give {advice}, "
+                "or many hits will be false."
+            )
+            warnings.warn(message, InflationWarning, stacklevel=3)
+
+    def warn_if_too_few_rows(self, fdr: float) -> None:
+        from gpuami.scoring.significance.views import least_log_p
+
+        if self.q_values.min() <= fdr or len(self.design.target.classes) < 2:
+            return
+        least, d = math.exp(least_log_p(self.design)), self.schema.n_columns
+        if (needed := math.ceil(least * d / fdr)) > 1:
+            unless = f" unless {needed:,} of the {d:,} columns reach that" * (needed <= d)
+            message = (
+                f"The rows are too few: no p-value can be below {least:.2g}, so at a false discovery rate "
+                f"of {fdr:g} no discovery is possible{unless}."
+            )
+            warnings.warn(message, FewRowsWarning, stacklevel=3)
 
     def by_evidence(self, comparison: int = 0) -> NDArray[np.intp]:
         """All the columns, the smallest p-value first and then the highest score; a class's markers first."""
-        keys = [-self.findings.scores[comparison], self.findings.log_p[comparison]]
-        return np.lexsort([*keys, self.directions[comparison] <= 0] if self.design.per_class else keys)
+        score, log_p, direction = (
+            self.findings[name][comparison] for name in ("score", "log_p", "direction")
+        )
+        return np.lexsort([-score, log_p, direction <= 0] if self.design.per_class else [-score, log_p])
 
     def table(self, listed: list[NDArray[np.intp]]) -> dict[str, NDArray[Any]]:
         """The columns of `rank_features` for each comparison's `listed` positions, which are `feature`."""
         comparison, column = np.arange(len(listed)).repeat(list(map(len, listed))), np.concatenate(listed)
-        figures = self.findings.scores, self.p_values, self.q_values, self.directions
-        names = "score", "p_value", "q_value", "direction"
-        return {
-            **({"class": self.design.target.classes[comparison]} if self.design.per_class else {}),
-            "feature": column,
-            **{name: values[comparison, column] for name, values in zip(names, figures, strict=True)},
-        }
+        found = self.findings | {"p_value": self.p_values, "q_value": self.q_values}
+        at = comparison * self.schema.n_columns + column
+        table = {"class": self.design.target.classes[comparison]} if self.design.per_class else {}
+        table["feature"] = column
+        for name in "score", "p_value", "q_value", "direction", "pattern", *FIGURES:
+            if name in found:
+                table[name] = found[name].take(at)
+        if "pattern" in table:
+            table["pattern"] = np.array(PATTERNS, object)[table["pattern"]]
+        return table

@@ -1,6 +1,7 @@
 """Choosing among ranked columns."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -12,11 +13,12 @@ from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.base import is_sparse
 from gpuami.devices.memory import Budget
+from gpuami.scoring.design import TESTS
 from gpuami.scoring.evaluator import check_choice
 from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.findings import Request, examine
 from gpuami.scoring.panels import Candidates, choose_panel
-from gpuami.scoring.ranking import Ranking
+from gpuami.scoring.ranking import USUAL_FDR, Ranking
 
 METHODS = ("marginal", "cmim", "jmi", "mrmr")
 FEWEST_CANDIDATES = 1000
@@ -24,67 +26,77 @@ CANDIDATES_PER_CHOICE = 10
 JMI_CELLS = 1 << 26
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The arguments of `AMISelector` that say which columns to keep."""
-
-    k: Any
-    fdr: Any
-    method: str
-
-    def __post_init__(self) -> None:
-        k, fdr = self.k, self.fdr
-        check_choice("method", self.method, METHODS)
-        is_count = isinstance(k, Integral) and not isinstance(k, bool) and int(k) > 0
-        if not (k is None or is_count or (isinstance(k, str) and k == "all")):
-            raise ValueError(f"k must be None, 'all' or a whole number from 1 up, not {k!r}")
-        if k is None and self.method != "marginal":
-            raise ValueError(f"k must be given for method={self.method!r}, as the size of the panel")
-        if not ((isinstance(fdr, Real) and 0 < float(fdr) < 1) or (fdr is None and k is not None)):
-            raise ValueError(f"fdr must be a number above 0 and below 1, or None if k is given, not {fdr!r}")
-
-    def columns(self, ranking: Ranking, comparison: int = 0) -> NDArray[np.intp]:
-        """The positions of the kept columns, the first choice first."""
-        if self.k is None:
-            order = ranking.by_evidence(comparison)
-            return order[ranking.q_values[comparison, order] <= self.fdr]
-        k = ranking.schema.n_columns if self.k == "all" else int(self.k)
-        if self.method != "marginal":
-            return panel(ranking, self.method, k)
-        if ranking.design.per_class or ranking.design.strata.any():  # scores know nothing of either
-            return ranking.by_evidence(comparison)[:k]
-        return np.argsort(-ranking.findings.scores[0], kind="stable")[:k]
-
-
 class Selection(NamedTuple):
-    """`AMISelector`'s `scores_`, `pvalues_` and `support_`, and the columns' names and kinds."""
+    """`AMISelector`'s attributes without their last underscore, and the columns' names and kinds."""
 
     scores: NDArray[np.float64]
     pvalues: NDArray[np.float64] | None
     support: NDArray[np.bool_]
     schema: Schema
+    order: NDArray[np.intp]
+    qvalues: NDArray[np.float64] | None
+    directions: NDArray[np.int64] | None
+
+
+def check_selection(k: Any, fdr: Any, method: str) -> None:
+    check_choice("method", method, METHODS)
+    is_count = isinstance(k, Integral) and not isinstance(k, bool) and int(k) > 0
+    if not (k is None or is_count or (isinstance(k, str) and k == "all")):
+        raise ValueError(f"k must be None, 'all' or a whole number from 1 up, not {k!r}")
+    if k is None and method != "marginal":
+        raise ValueError(f"k must be given for method={method!r}, as the size of the panel")
+    if not ((isinstance(fdr, Real) and 0 < float(fdr) <= 1) or (fdr is None and k is not None)):
+        raise ValueError(f"fdr must be a number above 0 and up to 1, or None if k is given, not {fdr!r}")
 
 
 def select_features(
     X: Any,
     y: Any,
     *,
-    k: int | None = None,
-    fdr: float | None = 0.05,
-    random_state: Any = None,
+    k: int | str | None = None,
+    fdr: float | None = USUAL_FDR,
+    method: str = "marginal",
+    test: str = "any",
+    strata: Any = None,
+    missing: str = "value",
     average_method: str = "arithmetic",
     categorical_features: Any = "auto",
     max_bins: int | None = None,
     hardware: Hardware | None = None,
+    examiner: Callable[..., Ranking] = examine,
 ) -> Selection:
-    """What `AMISelector` finds with these arguments, in this process and without importing scikit-learn."""
-    choice, hardware = Choice(k, fdr, "marginal"), hardware or Hardware()
-    request = Request(p_values=fdr is not None, average_method=average_method, max_bins=max_bins)
-    ranking = Ranking(*examine(X, y, None, request, categorical_features, hardware), request, hardware)
-    ranking.warn_if_inflated()
-    support = np.isin(np.arange(ranking.schema.n_columns), choice.columns(ranking))
-    p_values = ranking.p_values[0] if request.p_values else None
-    return Selection(ranking.findings.scores[0], p_values, support, ranking.schema)
+    """What `AMISelector` finds with these arguments, without importing scikit-learn.
+
+    `examiner` may run `examine` elsewhere than in this process.
+    """
+    check_selection(k, fdr, method)
+    check_choice("test", test, TESTS)
+    hardware, is_marginal = hardware or Hardware(), method == "marginal"
+    request = Request(
+        test=test if is_marginal and (fdr is not None or strata is not None) else None,
+        information=not is_marginal,
+        average_method=average_method,
+        max_bins=max_bins,
+        missing=missing,
+    )
+    ranking = examiner(X, y, strata, request, categorical_features, hardware)
+    scores, count = ranking.findings["score"][0], ranking.schema.n_columns if k in (None, "all") else int(k)
+    if not is_marginal:
+        order = panel(ranking, method, count, request, hardware)
+    elif k is None or ranking.design.strata.any():  # scores know nothing of strata
+        order = ranking.by_evidence()[:count]
+    else:
+        order = np.argsort(-scores, kind="stable")[:count]
+    tested: Any = None, None, None
+    if is_marginal and fdr is not None:
+        tested = ranking.p_values[0], ranking.q_values[0], ranking.findings["direction"][0]
+        ranking.warn_if_inflated()
+        if k is None:
+            order = order[ranking.q_values[0, order] <= fdr]
+            ranking.warn_if_too_few_rows(fdr)
+    support = np.zeros(len(scores), bool)
+    support[order] = True
+    return Selection(scores, tested[0], support, ranking.schema, order, *tested[1:])
 
 
 def shortlist(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
@@ -94,12 +106,11 @@ def shortlist(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
     """
     affordable = JMI_CELLS // len(ranking.design.target.listed) if method == "jmi" else 0
     count = max(FEWEST_CANDIDATES, CANDIDATES_PER_CHOICE * k, affordable)
-    return np.sort(np.argsort(-ranking.findings.information[0], kind="stable")[:count])
+    return np.sort(np.argsort(-ranking.findings["information"][0], kind="stable")[:count])
 
 
-def panel(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
-    matrix, request, hardware = ranking.matrix, ranking.request, ranking.hardware
-    columns = shortlist(ranking, method, k)
+def panel(ranking: Ranking, method: str, k: int, request: Request, hardware: Hardware) -> NDArray[np.intp]:
+    matrix, columns = ranking.matrix, shortlist(ranking, method, k)
     if len(columns) < matrix.shape[1] or isinstance(matrix, LazyMatrix):
         if hardware.memory_limit is not None and not is_sparse(matrix):
             budget = Budget.of_host(hardware.memory_limit)

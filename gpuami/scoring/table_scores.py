@@ -11,6 +11,7 @@ from gpuami.rules.common import Objective
 from gpuami.rules.criteria import Gain, Parent, purity, score_split, term
 from gpuami.rules.expectation import log_term
 from gpuami.rules.weights import design_term, effective_rows, in_weight, node_scale
+from gpuami.scoring.counts import Counts
 
 Ints = NDArray[np.int64]
 
@@ -71,14 +72,13 @@ class TableScorer:
         """The same, less what chance would add to it."""
         return self.purity(children) - self.expected_mi(children.sum(axis=-3))
 
-    def scores(self, tables: NDArray[Any], squares: Ints | None = None) -> NDArray[np.float64]:
-        """Each table's score under its own class totals, shape (nodes, columns).
-
-        Args:
-            tables: Shape (values, classes, nodes, columns).
-            squares: Under uneven weights, each cell's sum of squared weights.
-        """
-        objective, tables = self.objective, tables.astype(np.int64)
+    def scores(self, counts: Counts) -> NDArray[np.float64]:
+        """Each table's score under its own class totals, shape (nodes, columns). Every line is a value."""
+        objective, tables, squares = (
+            self.objective,
+            counts.tables.astype(np.int64, copy=False),
+            counts.squares,
+        )
         sizes, totals = tables.sum(axis=1), tables.sum(axis=0)
         size, scale, chance = totals.sum(axis=0), np.ones(1), (sizes, totals)
         if squares is not None:

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, edges_of
-from gpuami.data.columns import factorize_sorted
+from gpuami.data.columns import factorize_sorted, is_instance
 from gpuami.data.frames import as_frame, column_labels, is_pandas
-from gpuami.data.labels import encode_labels, encode_target, warn_if_misaligned
+from gpuami.data.labels import MOST_PLAIN_CLASSES, encode_labels, encode_target, warn_if_misaligned
 from gpuami.data.weights import Weighting, weighting_of
 from gpuami.devices import open_numpy
 from gpuami.devices.base import is_sparse
@@ -37,12 +37,14 @@ class Target(NamedTuple):
         codes: Shape (n,).
         is_numeric: Whether the codes are the ascending bins of a quantity.
         weighting: None if every row counts once, and all alike.
+        numbers: Each row's value, if the target is a quantity or its classes may have an order.
     """
 
     classes: NDArray[Any]
     codes: NDArray[np.int32]
     is_numeric: bool
     weighting: Weighting | None = None
+    numbers: NDArray[np.float64] | None = None
 
     @property
     def listed(self) -> Any:
@@ -66,8 +68,23 @@ class Target(NamedTuple):
             or values.dtype.kind != "f"
             or (len(values) <= rule.whole_numbers and (values == np.floor(values)).all())
         ):
-            return cls(*encode_target(y, n_rows), False, weighting)
+            return cls.of_classes(*encode_target(y, n_rows), weighting, ordered_categories(y))
         return cls.of_quantity(values[codes], max_bins, weighting)
+
+    @classmethod
+    def of_classes(
+        cls, classes: NDArray[Any], codes: NDArray[np.int32], weighting: Weighting | None, order: Any = None
+    ) -> "Target":
+        """They have an order if they are many whole numbers, such as ages, or if `order` lists them."""
+        numbers = None
+        if order is not None:
+            place = {label: i for i, label in enumerate(order)}
+            ascending = np.argsort([place[label] for label in classes])
+            classes, codes = classes[ascending], ascending.argsort().astype(np.int32)[codes]
+            numbers = codes.astype(np.float64) if len(classes) > 2 else None
+        elif classes.dtype.kind in "iuf" and len(classes) > MOST_PLAIN_CLASSES:
+            numbers = classes.astype(np.float64)[codes]
+        return cls(classes, codes, False, weighting, numbers)
 
     @classmethod
     def of_quantity(
@@ -84,7 +101,24 @@ class Target(NamedTuple):
         found = edges_of(open_numpy(1, None), sample[None], np.zeros(1, np.int32), rule)
         bins = np.searchsorted(np.concatenate([edges.values for edges in found]), values)
         is_last = np.append(bins[1:] != bins[:-1], True)
-        return cls(values[is_last], (is_last.cumsum() - is_last).astype(np.int32)[codes], True, weighting)
+        bin_of = (is_last.cumsum() - is_last).astype(np.int32)
+        return cls(values[is_last], bin_of[codes], True, weighting, y.astype(np.float64))
+
+
+def ordered_categories(y: Any) -> list[Any] | None:
+    """The labels from the lowest up, if `y` is an ordered categorical or a Polars Enum."""
+    y = y if (frame := as_frame(y)) is None else columns_of(frame)[0]
+    if getattr(getattr(y, "type", None), "ordered", False):  # of Arrow
+        y = y.to_pandas()
+    kind: Any = getattr(y, "dtype", None)
+    is_ordered = getattr(kind, "ordered", False) or is_instance(kind, "polars", "Enum")
+    return list(kind.categories.to_numpy()) if is_ordered else None
+
+
+def columns_of(frame: Any) -> list[Any]:
+    return [
+        frame.iloc[:, j] if is_pandas(frame) else frame[name] for j, name in enumerate(column_labels(frame))
+    ]
 
 
 def encode_groups(groups: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -98,10 +132,7 @@ def encode_groups(groups: Any, n_rows: int, name: str) -> tuple[NDArray[Any], ND
 def strata_columns(strata: Any, n_rows: int) -> list[Any]:
     """The columns of a frame, of a 2-D array or of a list of columns; or the one column that is given."""
     if (frame := as_frame(strata)) is not None:
-        return [
-            frame.iloc[:, j] if is_pandas(frame) else frame[name]
-            for j, name in enumerate(column_labels(frame))
-        ]
+        return columns_of(frame)
     if isinstance(strata, list | tuple) and len(strata) and np.ndim(strata[0]) == 1:
         return list(strata) if len(strata[0]) == n_rows else list(map(list, zip(*strata, strict=True)))
     return list(strata.T) if getattr(strata, "ndim", 1) == 2 and not is_sparse(strata) else [strata]

@@ -37,11 +37,11 @@ def write_study(n=150, d=40, **options):
 def test_genotypes_are_ranked_as_in_python_with_their_places(run, major):
     calls, people = write_study(major=major)
     found = frame(run("rank study.bed --labels sites.csv --strata site --format json --ignore sid40"))
-    expected = gpuami.rank_features(calls[:, :-1], people.ill, strata=people.site, missing="omit")
-    pd.testing.assert_frame_equal(found.iloc[:, 1:5], expected.iloc[:, 1:], check_exact=True)
+    expected = gpuami.rank_features(calls[:, :-1], people.ill, strata=people.site)
+    pd.testing.assert_frame_equal(found[list(expected)[1:]], expected.iloc[:, 1:], check_exact=True)
     assert found.feature.tolist() == [f"sid{j + 1}" for j in expected.feature]
     best = {"direction": -1, "chromosome": "10", "position": 3000, "allele": "AT", "other_allele": "G"}
-    assert found.iloc[0, 4:].to_dict() == best
+    assert found.iloc[0, 4:9].to_dict() == best
     plain = frame(run("rank study.bed --format json --no-omit-missing"))
     assert plain.score.tolist() == sorted(gpuami.score_features(calls, people.ill), reverse=True)
 
@@ -90,7 +90,7 @@ def test_a_panel_is_listed_in_the_order_of_choice(run, loans):
     assert frame(run(f"{line} --method cmim")).feature.tolist() == ["home", "income"]
 
 
-def test_a_measurement_is_a_quantity_and_whole_numbers_are_if_asked(run, loans):
+def test_a_measurement_is_a_quantity_and_many_whole_numbers_have_a_trend(run, loans):
     loans.assign(age=loans.income // 4).astype({"age": int}).to_csv("ages.csv", index=False)
     line = "rank ages.csv --fdr 0.01 --format json"
     result = run(f"{line} --target income")
@@ -100,8 +100,8 @@ def test_a_measurement_is_a_quantity_and_whole_numbers_are_if_asked(run, loans):
         ("repaid", 0),
     ]
     result = run(line)
-    assert "give --numeric-target" in result.stderr and json.loads(result.stdout)[0]["direction"] == 0
-    assert json.loads(run(f"{line} --numeric-target").stdout)[0]["direction"] == 1
+    assert "21 classes" in result.stderr and json.loads(result.stdout)[0]["direction"] == 1
+    assert "a quantity" in run(f"{line} --numeric-target").stderr
 
 
 @pytest.mark.parametrize(
@@ -125,3 +125,47 @@ def test_a_table_by_columns_is_the_table_by_rows():
     by_columns = Table(header, formats={"p": ".2g"}, columns=list(map(list, zip(*rows, strict=True))))
     assert by_columns.render("csv") == Table(header, rows).render("csv") == 'name,p\n"\'=a,b",1e-30\n"",0.5'
     assert by_columns.render() == "name      p\n=a,b  1e-30\n        0.5"
+
+
+def test_chromosome_x_is_tested_within_the_sexes(run):
+    rng, ill = np.random.default_rng(0), np.arange(1000) % 2
+    male, calls = rng.random(1000) < 0.2 + 0.6 * ill, rng.binomial(2, 0.4, (1000, 20))
+    calls[male, 10:] = rng.binomial(1, 0.4, (male.sum(), 10))
+    properties = {"pheno": 1 + ill, "chromosome": ["1"] * 10 + ["X"] * 5 + ["23"] * 5}
+    to_bed("x.bed", calls.astype(np.int8), properties | {"sex": 2 - male})
+    found = frame(run("rank x.bed --fdr 1 --format json")).set_index("feature").p_value
+    for part, strata in (slice(10), None), (slice(10, 20), 2 - male):
+        expected = gpuami.rank_features(calls[:, part], ill, strata=strata)
+        assert found[[f"sid{(part.start or 0) + j + 1}" for j in expected.feature]].tolist() == list(
+            expected.p_value
+        )
+    to_bed("x.bed", calls.astype(np.int8), properties)
+    result = run("rank x.bed --fdr 0.01 --format json")
+    assert found.min() > 0.01 / 20 and len(frame(result)) == 10 and "gives no sexes" in result.stderr
+    to_bed("x.bed", calls.astype(np.int8), properties | {"sex": 1 + ill})
+    assert frame(run("rank x.bed --fdr 0.01 --format json")).empty
+
+
+def test_a_selection_keeps_every_pattern_and_its_pvalues_are_of_shifts(run):
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    X = pd.DataFrame(rng.standard_normal((400, 4)), columns=["up", "wide", "gaps", "noise"])
+    X = X.assign(up=X.up + 0.5 * y, wide=X.wide * (1 + 3 * y), gaps=X.gaps.where((y == 0) | (X.index < 200)))
+    X.assign(site=np.arange(400) // 2 % 2, y=y).to_csv("a.csv", index=False)
+    for options in "--ignore site", "--strata site":
+        found = frame(run(f"rank a.csv {options} --select 2 --format json"))
+        assert set(found.feature) == {"wide", "gaps"} and found.p_value.min() > 0.01 < found.score.min()
+    assert frame(run("rank a.csv --fdr 0.01 --format json")).feature.tolist() == ["up"]
+    found = frame(run("rank a.csv --ignore site --test any --no-omit-missing --top 3 --format json"))
+    assert dict(zip(found.feature, found.pattern, strict=True)) == {
+        "up": "shift",
+        "wide": "spread",
+        "gaps": "table",
+    }
+
+
+def test_two_classes_are_drawn_as_a_volcano_and_every_column_can_be_listed(run, loans):
+    loans.rename(columns={"income": "$x$"}).to_csv("a.csv", index=False)
+    lines = run("rank a.csv --fdr 1 --format csv --plot volcano.svg").stdout.splitlines()
+    assert len(lines) == 4 and lines[0].endswith(",n,auc") and lines[2].endswith(",0,300,")
+    picture = Path("volcano.svg").read_text()
+    assert "2 of 3 columns are discoveries" in picture and ">$x$<" in picture and "and 1 if in yes" in picture

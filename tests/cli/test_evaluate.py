@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
 
 import gpuami
 from gpuami.cli import curves
@@ -169,3 +171,32 @@ def test_the_points_of_each_curve():
     )
     np.testing.assert_allclose(roc, [[0, 0], [1 / 94, 3 / 6], [15 / 94, 5 / 6], [1, 1]])
     np.testing.assert_allclose(steps, [[1, 0.06], [5 / 6, 5 / 20], [3 / 6, 3 / 4], [0, 1]])
+
+
+@pytest.mark.parametrize("method", ["marginal", "cmim"])
+def test_columns_are_selected_within_each_fold(run, method):
+    X, y = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 300))).add_prefix("g"), np.arange(60) % 2
+    X["g7"] += 2 * y
+    X.assign(y=np.array(["no", "yes"])[y]).to_csv("a.csv", index=False)
+    line, folds = (
+        f"evaluate a.csv --select 3 --method {method} --cv 3",
+        StratifiedKFold(3, shuffle=True, random_state=0),
+    )
+    report = json.loads(run(f"{line} --json").stdout)
+    selector = gpuami.AMISelector(3, None, method=method)
+    shares = cross_val_predict(
+        make_pipeline(selector, gpuami.AMITreeClassifier()), X, y, cv=folds, method="predict_proba"
+    )
+    assert_report(report, np.array(["no", "yes"])[y], shares, [test for _, test in folds.split(X, y)])
+    chosen = [
+        name
+        for rows, _ in folds.split(X, y)
+        for name in selector.fit(X.iloc[rows], y[rows]).get_feature_names_out()
+    ]
+    assert report["selected"] == Counter(chosen) and len(set(chosen)) > 3
+    assert ["g7", "3"] in [line.split() for line in run(line).stdout.splitlines()]
+
+
+def test_a_selection_needs_folds_and_a_size(refusal):
+    assert "--select" in refusal("evaluate loans.csv --model m --select 2", 2)
+    assert "give --select K" in refusal("evaluate loans.csv --method jmi", 2)

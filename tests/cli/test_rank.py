@@ -31,13 +31,14 @@ def test_selection_lists_the_true_columns(run):
     assert {row["feature"] for row in found} == {"home", "income"}
     assert all(0 <= row["p_value"] <= 0.01 for row in found)
     header, row = map(str.split, run("rank loans.csv --select 1").stdout.splitlines())
-    assert header == list(found[0]) and row[:3:2] == [found[0]["feature"], f"{found[0]['p_value']:.2g}"]
+    best = max(found, key=lambda row: row["score"])
+    assert header == list(best) and row[:3:2] == [best["feature"], f"{best['p_value']:.2g}"]
 
 
 def test_selecting_nothing_is_no_failure(run):
     result = run("rank loans.csv --ignore home,income --fdr 0.001 --format csv --plot none.svg")
     assert (
-        result.stdout == "feature,score,p_value,q_value,direction\n"
+        result.stdout == "feature,score,p_value,q_value,direction,n,auc\n"
         and "Selected 0 of 1 column" in result.stderr
     )
 

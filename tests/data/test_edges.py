@@ -107,11 +107,11 @@ def test_signal_among_the_few_values_that_are_not_zero(form):
     x = with_heavy(np.linspace(1, 2, 80), {0: 1920})
     X, y = form(x[:, None]), np.where(x > 0, x > 1.6, np.arange(2000) % 5 < 2)
     assert score_features(X, y)[0] > 0.02
-    assert AMISelector(random_state=0).fit(X, y).support_[0]
+    assert AMISelector().fit(X, y).support_[0]
     assert_array_equal(AMITreeClassifier(max_bins=4).fit(X, y).predict(X)[:80], y[:80])
 
 
 def test_p_values_of_lumpy_noise_are_valid():
     X = lumpy_table(2, n=200, d=1000)
-    pvalues = AMISelector(random_state=0).fit(X, np.arange(200) % 3).pvalues_
+    pvalues = AMISelector().fit(X, np.arange(200) % 3).pvalues_
     assert (pvalues <= 0.05).mean() < 0.07 and (pvalues <= 0.25).mean() < 0.29

@@ -167,7 +167,7 @@ def test_scoring_takes_little_beyond_its_result_for_empty_columns():
 
 def test_empty_columns_are_scored_like_any_constant():
     (X, positions), y = scattered(2000), NUMBERS[:300, 2] > 2
-    wide, dense = (AMISelector(random_state=0).fit(form, y) for form in (X, X.toarray()))
+    wide, dense = (AMISelector().fit(form, y) for form in (X, X.toarray()))
     assert wide.get_support(indices=True).tolist() == [positions[2]]
     assert_array_equal(wide.scores_, dense.scores_)
     assert_array_equal(wide.pvalues_ == 1, dense.pvalues_ == 1)

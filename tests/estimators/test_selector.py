@@ -117,7 +117,7 @@ def test_k_keeps_the_best_scores_and_ties_go_to_the_first(fdr):
 def test_the_discoveries_are_those_of_rank_features():
     y = Y % 2
     X = np.random.default_rng(0).standard_normal((120, 40)) + np.outer(y, np.linspace(-1, 1, 40))
-    found, ranked = AMISelector(fdr=0.1).fit(X, y), rank_features(X, y)
+    found, ranked = AMISelector(fdr=0.1).fit(X, y), rank_features(X, y, test="any")
     assert found.order_.tolist() == ranked.feature[ranked.q_value <= 0.1].tolist() != []
     figures = np.c_[found.pvalues_, found.qvalues_, found.directions_][ranked.feature]
     np.testing.assert_array_equal(figures, ranked[["p_value", "q_value", "direction"]])
@@ -127,7 +127,8 @@ def test_the_discoveries_are_those_of_rank_features():
     ("options", "name"),
     [
         *(({"k": k}, "k") for k in (0, 1.5, True, "some")),
-        *(({"fdr": fdr}, "fdr") for fdr in (0, 5, None)),
+        *(({"fdr": fdr}, "fdr") for fdr in (0, 1.5, None)),
+        ({"test": None}, "test"),
         ({"method": "best"}, "method"),
         ({"method": "cmim"}, "k"),
     ],
@@ -141,6 +142,6 @@ def test_bad_parameters_are_named(options, name):
 @pytest.mark.parametrize("settings", [{}, {"k": 2, "fdr": None, "max_bins": 3}])
 def test_select_features_is_the_selector(settings):
     X, y = real_table(0, 300, 8)
-    selector, found = AMISelector(**settings).fit(X, y), select_features(X, y, random_state=0, **settings)
+    selector, found = AMISelector(**settings).fit(X, y), select_features(X, y, **settings)
     np.testing.assert_equal(found[:3], (selector.scores_, selector.pvalues_, selector.support_))
     assert 0 < found.support.sum() < 8

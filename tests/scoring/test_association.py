@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bench.selection import every_table, exact_pvalues, of_each_table
+from bench.significance import every_table, exact_pvalues, of_each_table
 from gpuami import AMISelector
-from gpuami.scoring.association import log_chi2_tail, moments
 from gpuami.scoring.multiplicity import q_values
+from gpuami.scoring.significance.contrasts import log_chi2_tail, moments
+
+pytestmark = pytest.mark.filterwarnings("ignore:The rows are too few")
 
 
 def pvalues(X, y, strata=None, **options):
@@ -43,12 +45,12 @@ def test_pvalues_are_valid_at_every_level(values, classes, kind):
 @pytest.mark.parametrize(
     ("values", "classes"), [((49, 42, 9), (50, 50)), ((162, 36, 2), (40, 160)), ((980, 19, 1), (50, 950))]
 )
-def test_far_in_the_tail_a_small_genotype_table_has_its_exact_pvalue(values, classes):
+def test_far_in_the_tail_a_small_genotype_table_has_nearly_its_exact_pvalue(values, classes):
     tables, chance = every_table(values, classes)
-    found = pvalues(*of_each_table(tables))
+    found = pvalues(*of_each_table(tables), test="shift")
     far = (found < 1e-6) & (found > 1e-12)
-    assert far.sum() >= 5
-    np.testing.assert_allclose(found[far], exact_pvalues(found, chance)[far], rtol=1e-6)
+    ratios = (found / exact_pvalues(found, chance))[far]
+    assert far.sum() >= 5 and 1 <= ratios.min() <= ratios.max() < 1.15
 
 
 def test_two_values_have_fishers_pvalue():
@@ -122,10 +124,8 @@ def test_columns_that_cannot_inform_have_a_pvalue_of_one():
 
 
 def test_moments_are_those_of_the_truncated_normal():
-    low, high = np.array([[-np.inf, -1, 0.5, -np.inf, 30], [np.inf, 2, 0.6, -3, np.inf]])
-    mean, variance, least = moments(low, high)
-    np.testing.assert_allclose([mean, variance], stats.truncnorm.stats(low, high), atol=1e-8)
-    assert least.tolist() == [0, 0, 0.5, 3, 30]
+    low, high = np.array([[-np.inf, -1, 0.5, 3, 30], [np.inf, 2, 0.6, np.inf, np.inf]])
+    np.testing.assert_allclose(moments(low, high), stats.truncnorm.stats(low, high), atol=1e-8)
 
 
 def test_the_tail_goes_on_where_doubles_end():

@@ -24,7 +24,7 @@ def test_the_frame_has_names_scores_and_directions():
     X = pd.DataFrame({"noise": NOISE[:, 0], "down": NOISE[:, 1] - (Y == 0), "up": NOISE[:, 2] + 3 * (Y == 0)})
     X = X.assign(flag=X.down > -1, word=np.where(X.up > 2.5, "b", "a"), flat=1)
     found = rank(X, y)
-    assert list(found) == ["feature", "score", "p_value", "q_value", "direction"]
+    assert list(found) == ["feature", "score", "p_value", "q_value", "direction", "n", "auc"]
     assert found.p_value.is_monotonic_increasing and found.feature.tolist()[::5] == ["up", "flat"]
     found = found.set_index("feature").loc[list(X)]
     assert found.score.tolist() == score_features(X, y).tolist()
@@ -41,7 +41,8 @@ def test_markers_are_each_class_against_the_rest_with_the_raised_first():
         assert (part.direction > 0).is_monotonic_decreasing
         alone = rank(X, y == label, strata=np.arange(240) // 100).set_index("feature")
         pd.testing.assert_frame_equal(
-            part.drop(columns="class").set_index("feature"), alone.loc[part.feature]
+            part.drop(columns=["class", "share_in", "share_out"]).set_index("feature"),
+            alone.loc[part.feature],
         )
 
 
@@ -57,10 +58,15 @@ def test_a_quantity_is_used_by_its_order_alone():
         AMITreeClassifier().fit(NOISE, y)
 
 
-def test_the_result_is_the_same_on_every_device_and_for_every_form(device):
+@pytest.mark.parametrize(
+    "options",
+    [{"per_class": True}, {"test": "any", "missing": "value"}, {"sample_weight": np.arange(200) % 7}],
+)
+def test_the_result_is_the_same_on_every_device_and_for_every_form(device, options):
     X, y = random_table(5, n=200, d=24, most_values=60)
     X[X > 40] = 0
-    options = {"strata": np.arange(200) % 2, "categorical_features": [1, 2, 3]}
+    y = y + X[:, 5].argsort() / 99 if "test" in options else y
+    options = options | {"strata": np.arange(200) % 2, "categorical_features": [1, 2, 3]}
     expected = rank(X, y, n_jobs=1, **options)
     for form, how in (X, {"n_jobs": 3}), (X, {"memory_limit": "400KB"}), (sparse.csr_array(X), {}):
         assert rank_features(form, y, device=device, **how, **options).equals(expected)
@@ -75,6 +81,17 @@ def test_several_columns_of_strata_are_crossed():
         assert rank(NOISE, Y, strata=strata).equals(expected)
     cells = anndata.AnnData(NOISE, obs=sides.rename(index=str))
     assert rank(cells, Y, strata=["site", "batch"]).p_value.equals(expected.p_value)
+
+
+@pytest.mark.parametrize("n_shops", [255, 256, 300])
+@pytest.mark.filterwarnings("error")
+def test_columns_of_many_categories_are_tested_as_they_are_alone(device, n_shops):
+    row = np.arange(1200)
+    X = np.c_[row % n_shops, row % 41, row % 400, row % 40].astype(float)
+    X[::7, 1:3], y = np.nan, (row % 40 < 20) ^ (row % 9 == 0)
+    found = rank_features(X, y, categorical_features="all", device=device).sort_values("feature")
+    alone = [rank(X[:, [j]], y, categorical_features="all").iloc[0] for j in range(4)]
+    assert found[["score", "p_value", "n"]].to_numpy().tolist() == [[a.score, a.p_value, a.n] for a in alone]
 
 
 def genotypes_of_two_ancestries():
@@ -111,6 +128,7 @@ def test_rare_variants_are_not_taken_for_inflation():
         (Y, {"strata": Y}, "constant within each of the 3 strata"),
         (Y, {"strata": Y[1:]}, "strata has 239 values"),
         (Y, {"strata": np.where(Y, 1, np.nan)}, "strata has a missing"),
+        (Y, {"test": "spread"}, "test must be"),
         (Y, {"missing": "drop"}, "missing must be"),
         (NOISE[:, 0], {"per_class": True}, "the target is a quantity"),
         (np.r_[np.inf, NOISE[1:, 0]], {}, "infinite in row 0"),

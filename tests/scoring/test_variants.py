@@ -34,7 +34,8 @@ def test_calls_come_back_as_they_went_in(stored):
 @pytest.mark.parametrize(
     ("y", "options"),
     [
-        (SIGNAL > 1, {}),
+        (SIGNAL > 1, {"missing": "value", "test": "any"}),
+        (SIGNAL, {"frequency": np.arange(190) % 3}),
         (SIGNAL > 1, {"missing": "omit", "memory_limit": "200KB"}),
         (SIGNAL > 1, {"max_bins": 2}),
         (SIGNAL, {"strata": np.arange(190) % 7, "missing": "omit"}),
@@ -44,7 +45,8 @@ def test_calls_come_back_as_they_went_in(stored):
 )
 def test_rankings_are_those_of_the_array(stored, y, options):
     found = rank_features(stored, y[PEOPLE], device="numpy", **options)
-    assert found.equals(rank_features(as_array(), y[PEOPLE], device="numpy", **options))
+    expected = rank_features(as_array(), y[PEOPLE], device="numpy", **options)
+    assert found[list(expected)].equals(expected)
     assert found.feature[0] == 13 or "per_class" in options
 
 
@@ -59,8 +61,8 @@ def test_scores_and_panels_are_those_of_the_array(device):
 
 @pytest.mark.parametrize("criterion", ["gain", "gain_ratio", "gini"])
 def test_every_criterion_scores_as_for_the_array(stored, criterion):
-    y, request = SIGNAL[PEOPLE] > 1, Request(p_values=False, criterion=criterion)
-    found = examine(stored, y, None, request, "auto", Hardware("numpy")).findings.scores[0]
+    y, request = SIGNAL[PEOPLE] > 1, Request(criterion=criterion)
+    found = examine(stored, y, None, request, "auto", Hardware("numpy")).findings["score"][0]
     assert found.tolist() == score_features(as_array(), y, criterion=criterion, device="numpy").tolist()
 
 

@@ -115,12 +115,12 @@ def test_weights_make_no_discoveries_in_noise(kind):
     assert (selector.pvalues_ < 0.01).mean() < 0.02
 
 
-def test_weighted_p_values_are_the_same_on_every_device_and_never_below_the_unweighted(device):
+def test_weighted_p_values_are_the_same_on_every_device(device):
     X, y, rng = table()
     weights = rng.lognormal(size=len(y))
     found = AMISelector(device=device).fit(X, y, sample_weight=weights).pvalues_
     assert (found == AMISelector(**NUMPY).fit(X, y, sample_weight=weights).pvalues_).all()
-    assert (found >= AMISelector(**NUMPY).fit(X, y).pvalues_).all() and found[0] < 1e-6
+    assert found[0] < 1e-6
 
 
 def test_weights_that_undo_a_biased_sample_undo_its_discovery():

@@ -1,0 +1,83 @@
+"""The ways in which the tests look at the target: by its order, or as classes."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln, ndtri
+
+from gpuami.data.columns import factorize_sorted
+from gpuami.scoring.counts import Floats, Groups
+from gpuami.scoring.design import Design
+from gpuami.scoring.significance.contrasts import View, mean_gap
+from gpuami.scoring.targets import cross
+
+FARTHEST = 3  # standard deviations
+LEVELS = 3  # to a standard deviation of the target's normal scores; they keep 99% of its variance
+
+
+def repeats_of(design: Design) -> NDArray[np.int64]:
+    weighting = design.target.weighting
+    return weighting.frequency if weighting else np.ones(len(design.strata), np.int64)
+
+
+def aligned(design: Design) -> Floats:
+    """An ordered target less its stratum's median, as Hodges and Lehmann aligned ranks."""
+    values, strata, repeats = design.target.numbers, design.strata, repeats_of(design)
+    assert values is not None
+    if not strata.any():
+        return values
+    order, sizes = np.lexsort((values, strata)), np.bincount(strata, repeats).astype(np.int64)
+    middles = sizes.cumsum() - sizes + np.stack([(sizes - 1) // 2, sizes // 2])
+    lower, upper = values[order.take(repeats[order].cumsum().searchsorted(middles, "right"), mode="clip")]
+    return (values - lower[strata]) - ((upper - lower) / 2)[strata]
+
+
+def ordered_view(design: Design) -> View:
+    """The target's normal scores in levels of equal width, so that its extremes keep their weight.
+
+    Each stratum numbers only the levels that it has, so small strata have small tables.
+    """
+    (values, value), repeats = factorize_sorted(aligned(design)), repeats_of(design)
+    rows = np.bincount(value, repeats)
+    shares = ((rows.cumsum() - rows / 2) / rows.sum()).clip(0.5 / rows.sum(), 1 - 0.5 / rows.sum())
+    scores = ndtri(shares)
+    if not design.target.is_numeric:  # ages and grades are spaced as they are, unless some lie far out
+        values = values - np.average(values, weights=rows)
+        values /= np.sqrt(np.average(values**2, weights=rows)) or 1
+        scores = values if np.abs(values[rows > 0]).max() < FARTHEST else scores
+    scores = scores[value]
+    level = factorize_sorted(np.floor(LEVELS * scores))[1]
+    cell, first = cross(design.strata, level), np.full(design.groups.shape[1], len(level))
+    np.minimum.at(first, design.strata, cell)
+    groups = Groups((cell - first[design.strata]).astype(np.int32), design.strata, design.target.weighting)
+
+    def by(codes: NDArray[np.int32], size: int) -> tuple[NDArray[np.number], Floats]:
+        sizes = np.bincount(codes, repeats, size)
+        return sizes, np.bincount(codes, repeats * scores, size) / sizes.clip(min=1)
+
+    means = by(groups.codes, groups.size)[1].reshape(groups.shape)
+    return View(groups, scores=means, gap=float(mean_gap(*by(level, 2))))
+
+
+def class_view(design: Design) -> View:
+    """Classes are taken apart from the one of fewest effective rows up, so that their names matter least."""
+    if design.per_class:
+        return View(design.groups, per_class=True)
+    sums = design.groups.sums.sum(axis=2).astype(np.float64)
+    order = np.argsort(sums[0] ** 2 / sums[-1].clip(min=1), kind="stable")
+    return View(design.groups, order=np.array([1, 0]) if len(order) == 2 else order)
+
+
+def views_of(design: Design, test: str) -> list[View]:
+    """The main view first. Whole numbers and ordered categories may be mere classes, so they get both."""
+    if not design.is_ordered:
+        return [class_view(design)]
+    return [ordered_view(design), *[class_view(design)] * (test == "any" or not design.target.is_numeric)]
+
+
+def least_log_p(design: Design) -> float:
+    """No p-value is below the chance of one arrangement of the target, or of two that mirror each other."""
+    view = views_of(design, "shift")[0]
+    sizes = view.groups.sums[0 if view.groups.is_even else 1, ..., None]
+    sizes = view.sides(sizes)[..., 0] if design.per_class else sizes
+    chances = gammaln(sizes + 1).sum(axis=(0, 1)) - gammaln(sizes.sum(axis=0) + 1).sum(axis=0)
+    return float((chances + np.log(2) * (sizes == sizes[::-1]).all(axis=(0, 1))).min().clip(max=0))
