@@ -32,7 +32,7 @@ def total(lines: Floats) -> Floats:
 
     NumPy adds in that order, except along the axis that is innermost in memory.
     """
-    return np.ascontiguousarray(lines).sum(axis=0) if lines.size > len(lines) else lines.cumsum(axis=0)[-1]
+    return lines.cumsum(axis=0)[-1] if lines.size == len(lines) > 0 else np.ascontiguousarray(lines).sum(0)
 
 
 def batch_cells(host: Device) -> int:
