@@ -1,7 +1,6 @@
 """The feature selector."""
 
 import warnings
-from dataclasses import replace
 from typing import Any, Self
 
 import narwhals
@@ -94,7 +93,7 @@ class AMISelector(SelectorMixin, TableEstimator):
         self.scores_, self.support_, self.order_ = found.scores, found.support, found.order
         self.pvalues_, self.qvalues_, self.directions_ = found.pvalues, found.qvalues, found.directions
         self._note_columns(found.schema)
-        self._schema = replace(found.schema, vocabularies={})
+        self._schema = found.schema.only(np.zeros(0))  # `transform` needs only the names
         return self
 
     def _get_support_mask(self) -> NDArray[np.bool_]:

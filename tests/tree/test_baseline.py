@@ -43,6 +43,14 @@ def test_no_copy_of_a_model_holds_values_that_no_branch_uses(kind, tmp_path):
     assert_array_equal(gpuami.load(tmp_path / "m").predict_proba(X), model.predict_proba(X))
 
 
+def test_a_selector_holds_no_value():
+    X, y = staff()
+    selector = gpuami.AMISelector(k="all", device="numpy").fit(X, y)
+    content = pickle.dumps(selector)
+    assert b"north" not in content and pickle.dumps(1957)[2:-1] not in content
+    assert pickle.loads(content).transform(X).shape == X.shape
+
+
 def test_a_tree_of_a_forest_holds_only_its_own_values():
     X, y = staff()
     forest = gpuami.AMIForestClassifier(20, 0, max_depth=1, max_features=1, device="numpy").fit(X, y)
