@@ -113,7 +113,8 @@ def exact_thresholds(
         records[nodes[rough]], sides[rough] = scan_window(
             level, values, nodes[rough], (low, high), chosen[rough]
         )
-    return np.where(alone, np.inf, midway(DECIMALS, *sides.T))
+    alone = records[nodes, HIGH] == MISSING  # a cut that was not its column's best may have become so
+    return np.where(alone, np.inf, midway(DECIMALS, *np.where(alone[:, None], 0, sides).T))
 
 
 def search_within_bins(binned: BinnedMatrix, level: Level) -> Records:

@@ -141,3 +141,20 @@ def test_the_subtree_of_most_worth_is_found(seed):
             best = max(best, grown.adjusted_gain[kept].sum())
     found = BestSubtrees.of(grown, grown.adjusted_gain, most).largest()
     assert found.n_leaves == most + 1 and found.adjusted_gain.sum() == pytest.approx(best)
+
+
+@pytest.mark.parametrize("seed", [18, 28, 175, 221])
+def test_an_even_split_is_refined_alike_though_a_better_cut_lies_beside_it(device, seed):
+    """It lies at the window's edge, or has the missing values on the other side, or has them alone."""
+    rng = np.random.default_rng(seed)
+    n = rng.choice([60, 200, 400, 900])
+    X = rng.standard_normal((n, 4))
+    y = X[:, 0] * X[:, 1] + 0.4 * X[:, 2] + 0.5 * rng.standard_normal(n) > 0
+    if seed % 3:
+        is_missing = rng.random((n, 4)) < rng.choice([0.05, 0.2])
+        is_missing[:, 3] |= (seed % 3 == 2) & y & (rng.random(n) < 0.15)
+        X[is_missing] = np.nan
+    settings = {"max_depth": 3, "max_bins": 16 if seed % 2 else None}
+    model = tree(device=device, **settings).fit(X, y)
+    assert_same_model(model, tree(device="numpy", **settings).fit(X, y))
+    assert model.decision_path(X).sum(axis=0).tolist() == [model.model_.tree.sizes.tolist()]

@@ -279,7 +279,7 @@ class CompiledSteps:
         cached = min(needs.rows if plan.draws is None else DRAWN_CACHE, len(scratch.nodes.expected_mi))
         return Growth(
             search,
-            self.values,
+            self.values._replace(cuts_are_best=rows is None),  # only given splits come with `rows`
             plan.limits,
             self.draws,
             self.position,

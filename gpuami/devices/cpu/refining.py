@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from numpy import inf
+from numpy import inf, nextafter
 
 from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline, routine
@@ -17,7 +17,7 @@ from gpuami.rules.common import MISSING, THRESHOLD, Array, BinEdges, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64, where
 from gpuami.rules.splitting import Pair, is_better, no_split
-from gpuami.rules.thresholds import WHOLE_COLUMN, holds_one_value
+from gpuami.rules.thresholds import WHOLE_COLUMN, holds_one_value, lower_edge
 from gpuami.rules.ties import SLACK
 
 TOO_MANY = -1  # in place of a number of rows: they do not fit the workspace
@@ -32,12 +32,19 @@ class Side(NamedTuple):
 
 
 class Values(NamedTuple):
-    """What the codes stand for. `exact` says whether each column's tell all its values apart."""
+    """What the codes stand for.
+
+    Attributes:
+        exact: Whether each column's tell all its values apart.
+        cuts_are_best: Whether every cut to refine is known to be its column's best between bins.
+            Look-ahead tries others.
+    """
 
     bins: BinEdges
     exact: Array
     raw: RawMatrix
     decimals: Array
+    cuts_are_best: bool = True
 
 
 @inline
@@ -122,7 +129,8 @@ def refine_cut(
     n_rows = find_window(search, parent.node, low + skips_low, high - skips_high)
     if n_rows == TOO_MANY:
         return no_split(), below, above
-    if n_rows == 2 - skips_low - skips_high and not is_whole:  # there is no other cut to try
+    may_stand = values.cuts_are_best and not is_whole
+    if n_rows == 2 - skips_low - skips_high and may_stand:  # there is no other cut to try
         for i in range(n_rows):
             at = space.sort.payload[i]
             row, is_below = (
@@ -136,12 +144,15 @@ def refine_cut(
         return split, below, above
     n_values = list_window(search, values, parent.node, column, low + skips_low, high - skips_high, n_rows)
     raw, found, last_left = space.categories.place, split, 1 - skips_low
-    raw[0], raw[n_values + 1] = below.value, above.value
-    if is_whole or n_values > 2 - skips_low - skips_high:
+    raw[0] = below.value if skips_low else lower_edge(bins, number, low)
+    raw[n_values + 1] = above.value if skips_high else nextafter(above.value, inf)
+    if not may_stand or n_values > 2 - skips_low - skips_high:
         found = scan_list(
             search, space.reordered, Pair(parent, 0, 0, number, split.penalty), THRESHOLD, split.score - SLACK
         )
         last_left = found.low
+    if found.high == MISSING:  # missing values do better alone
+        low, high, last_left, raw[0] = column.n_bins - 1, MISSING, 0, inf
     for i in range(n_rows):
         space.codes[space.sort.payload[i] & 0xFFFFFFFF] = low + (
             float_of(space.sort.keys[i]) > raw[last_left]
