@@ -50,7 +50,7 @@ def digits(n: int, d: int) -> tuple[Any, Any]:
 # Each table's maker, rows and columns
 TABLES: dict[str, tuple[Callable[[int, int], tuple[Any, Any]], int, int]] = {
     "digits": (digits, 1_797, 64),
-    "mixed": (mixed, 100_000, 32),
+    "mixed": (mixed, 50_000, 32),
     "genotypes": (genotypes, 10_000, 20_000),
     "sparse": (partial(generated, "sparse"), *SHAPES["sparse"][0]),
     **{kind: (partial(generated, kind), *SHAPES[kind][1]) for kind in ("wide", "dense", "tall")},
@@ -113,6 +113,7 @@ def all_jobs() -> list[tuple[str, str, Job]]:
         ("Forest", "mixed", fitting(forest, random_state=0, **few_trees)),
         ("A forest's `predict_proba`", "mixed", applying("predict_proba", forest, random_state=0)),
         ("`apply`", "mixed", applying("apply", tree)),
+        ("`drift`", "mixed", applying("drift", tree)),
         ("`decision_path`", "mixed", applying("decision_path", tree)),
         ("`shap_values` of 2,000 rows", "mixed", applying("shap_values", tree, 2_000)),
         ("`score_features` in groups", "mixed", with_cycle(gpuami.score_features, "groups")),
@@ -147,7 +148,7 @@ def bits(result: Any) -> Any:
         return {name: bits(column.to_numpy()) for name, column in result.items()}
     if issparse(result):
         return bits([result.indptr, result.indices, result.data])
-    if isinstance(result, Sequence):
+    if isinstance(result, Sequence) and not isinstance(result, str):
         return list(map(bits, result))
     array = np.asarray(result)
     return array.dtype, array.shape, repr(array.tolist()) if array.dtype == object else array.tobytes()

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.columns import is_instance
+from gpuami.data.tensors import from_tensor
 from gpuami.devices import Hardware
 from gpuami.devices.base import Matrix
 from gpuami.rules.common import Array
@@ -18,7 +19,7 @@ def encode_on_gpu(y: Any, matrix: Matrix, hardware: Hardware) -> tuple[NDArray[A
 
     None unless the labels are there too, and are booleans or integers in a narrow range.
     """
-    if not all(is_instance(array, "cupy", "ndarray") for array in (y, matrix)):
+    if not (is_instance(matrix, "cupy", "ndarray") and is_instance(y := from_tensor(y), "cupy", "ndarray")):
         return None
     if y.shape != matrix.shape[:1] or y.dtype.kind not in "biu" or y.device != matrix.device:
         return None

@@ -25,6 +25,7 @@ from gpuami.data.columns import (
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Schema
 from gpuami.data.sparse import check_sparse, require_width, with_checked_chunks
+from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import Budget
 
@@ -106,8 +107,7 @@ class InputTable:
 
     def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
         """The part of `read` that differs between containers."""
-        cells = self.data[:, as_index(columns)]
-        return read_array(positions, (cells if isinstance(cells, np.ndarray) else cells.get()).T)
+        return read_array(positions, on_host(self.data[:, as_index(columns)]).T)
 
 
 class FrameTable(InputTable):
@@ -202,7 +202,7 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
         if budget is not None:
             budget.reserve(COPY, BYTES_PER_COPIED_CELL // 2 * sum(array.npoints for array in arrays))
         return InputTable(frames.as_csc(arrays), labels, dtypes)
-    elif not is_instance(X, "cupy", "ndarray"):
+    elif not is_instance(X := from_tensor(X), "cupy", "ndarray"):
         X = _as_array(X)
     if X.dtype.names:
         return RecordTable(X, list(X.dtype.names))

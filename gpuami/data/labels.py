@@ -19,6 +19,7 @@ from gpuami.data.frames import as_frame, column_labels, is_pandas, read_series
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import TRUTHS, meaning, spelled
+from gpuami.data.tensors import on_host
 
 MOST_PLAIN_CLASSES = 10  # more may be the values of a measurement or an identifier
 MOST_LONE_CLASSES = 10_000  # with under two rows to a class
@@ -30,9 +31,7 @@ def read_column(y: Any, name: str) -> Column:
     """One value a row, from any container. `name` is what error messages call it."""
     if isinstance(y, Column):
         return y
-    if is_instance(y, "cupy", "ndarray"):
-        y = y.get()
-    elif is_instance(y, "cudf", "Series"):
+    if is_instance(y := on_host(y), "cudf", "Series"):
         y = y.to_arrow()
     elif hasattr(type(y), "toarray"):
         raise ValueError(f"{name} must be dense: sparse input is supported for X alone.")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
+from types import ModuleType
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def open_host(threads: int, memory_limit: int | None, numpy_seconds: float) -> D
     return open_numpy(threads, memory_limit, auto.Meter())
 
 
-def open_cuda(threads: int, memory_limit: int | None, index: int | None) -> Device:
+def import_cupy() -> ModuleType:
     if find_spec("cupy"):  # else no folder should be made for it
         cuda.prepare_cache()
     try:
@@ -56,6 +57,11 @@ def open_cuda(threads: int, memory_limit: int | None, index: int | None) -> Devi
             "device 'cuda' needs CuPy, which could not be imported: pip install 'cupy-cuda13x[ctk]', "
             "or 'cupy-cuda12x[ctk]' for a CUDA 12 driver"
         ) from error
+    return cupy
+
+
+def open_cuda(threads: int, memory_limit: int | None, index: int | None) -> Device:
+    cupy = import_cupy()
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:

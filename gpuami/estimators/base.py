@@ -19,6 +19,7 @@ from gpuami.data.annotated import from_obs, is_anndata, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.data.matching import unmatched_names
 from gpuami.data.schema import Schema
+from gpuami.data.tensors import on_host
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import MEANINGS
 from gpuami.tree.file import save_model
@@ -159,7 +160,7 @@ class Classifier(ClassifierMixin, TableEstimator):
         """The share of rows that are predicted rightly."""
         y, sample_weight = from_obs(X, y, sample_weight)
         warn_if_misaligned(X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+        return super().score(X, on_host(y), on_host(sample_weight))
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:

@@ -18,6 +18,7 @@ from gpuami.data.frames import as_frame
 from gpuami.data.inputs import is_row_list, open_table
 from gpuami.data.matching import require_same_columns
 from gpuami.data.sparse import check_sparse
+from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import is_sparse
 from gpuami.estimators.base import TableEstimator
 from gpuami.scoring.selection import select_features
@@ -103,7 +104,7 @@ class AMISelector(SelectorMixin, TableEstimator):
     def transform(self, X: Any) -> Any:
         """The kept columns. A frame gives an array unless `set_output` asks for a frame."""
         kept, frame = self.get_support(indices=True), as_frame(X)
-        if is_anndata(X := with_layer(X, self.layer)):
+        if is_anndata(X := from_tensor(with_layer(X, self.layer))):
             require_same_columns(X, self._schema)
             if X.shape[1] != self.n_features_in_:
                 raise ValueError(f"X has {X.shape[1]} features, but {self.n_features_in_} were fitted.")
@@ -146,4 +147,4 @@ class AMISelector(SelectorMixin, TableEstimator):
         """`X` with columns of zeros in place of those that were not kept."""
         if is_sparse(X):
             check_sparse(X)
-        return super().inverse_transform(X)
+        return super().inverse_transform(on_host(X))

@@ -9,6 +9,7 @@ from gpuami.data.bin_edges import BinRule, edges_of
 from gpuami.data.columns import factorize_sorted, is_instance
 from gpuami.data.frames import as_frame, column_labels, is_pandas
 from gpuami.data.labels import MOST_PLAIN_CLASSES, encode_labels, encode_target, warn_if_misaligned
+from gpuami.data.tensors import on_host
 from gpuami.data.weights import Weighting, weighting_of
 from gpuami.devices import open_numpy
 from gpuami.devices.base import is_sparse
@@ -131,7 +132,7 @@ def encode_groups(groups: Any, n_rows: int, name: str) -> tuple[NDArray[Any], ND
 
 def strata_columns(strata: Any, n_rows: int) -> list[Any]:
     """The columns of a frame, of a 2-D array or of a list of columns; or the one column that is given."""
-    if (frame := as_frame(strata)) is not None:
+    if (frame := as_frame(strata := on_host(strata))) is not None:
         return columns_of(frame)
     if isinstance(strata, list | tuple) and len(strata) and np.ndim(strata[0]) == 1:
         return list(strata) if len(strata[0]) == n_rows else list(map(list, zip(*strata, strict=True)))

@@ -96,6 +96,8 @@ def move(op: Instruction) -> str:
 
 def convert(op: Instruction) -> str:
     op.refuse("f16", "sat", *DIRECTED_ROUNDING)
+    if op.modifiers == ["f32", "bf16"]:
+        return op.result(f"(u32){op.source(1, 'u16')} << 16", "u32")
     target, source = op.types
     value = op.source(1, source)
     for modifier, function in TO_WHOLE_NUMBER.items():
