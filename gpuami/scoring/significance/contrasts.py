@@ -97,11 +97,11 @@ class Contrasts:
     """
 
     def __init__(self, view: View, counts: Counts, scores: NDArray[np.int64]) -> None:
-        powers = np.stack([np.ones_like(scores), scores, scores**2])
         self.view, self.scores, self.rows = view, scores[:, None, None], view.pools(counts.tables)
-        sizes, sums, squares = view.sides(np.einsum("pvc,vksc->pksc", powers, counts.tables)).astype(
-            np.float64
-        )
+        # Whole numbers add up alike in any order.
+        sizes = view.sides(counts.tables.sum(axis=0)).astype(np.float64)
+        sums = view.sides(np.einsum("vc,vksc->ksc", scores, counts.tables)).astype(np.float64)
+        squares = np.einsum("vc,vspc->spc", scores**2, self.rows)
         size = sizes.sum(axis=0).clip(min=1)
         class_scores = np.arange(2.0)[:, None] if view.scores is None else view.scores
         class_scores = class_scores[..., None, None]
@@ -110,7 +110,7 @@ class Contrasts:
         self.scales = np.ones(1) if counts.squares is None else self._weight_of_a_row(counts)
         varies = (sizes.max(axis=0) < size) & (self.rows.max(axis=0) < size)
         self.sizes, size = sizes / self.scales, size / self.scales
-        self.value_squares = varies * (total(squares) - self.means * total(sums)) / self.scales
+        self.value_squares = varies * (squares - self.means * total(sums)) / self.scales
         self.class_squares = total(self.sizes * self.class_scores**2)
         self.sums = total(varies * total((sums - sizes * self.means) * self.class_scores) / self.scales)
         self.variances = total(self.value_squares * self.class_squares / np.maximum(size - 1, size / 2))
