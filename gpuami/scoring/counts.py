@@ -132,18 +132,18 @@ class Counter:
         self.rows = self.level.rows if block_rows is None else block_rows[self.order]
 
     def dense(self, block: DenseBlock, positions: slice) -> Tables:
-        """The block must have a code for missing."""
         device, level, lanes = self.device, self.level, positions.stop - positions.start
-        n_segments = len(level.totals)
+        n_segments, missing = len(level.totals), block.width - (block.missing >= 0)
         if block.width <= WIDEST_TABLE and self.groups.weighting is None:
-            found = [device.count_tables(block, level, self.rows, positions)]
+            counts = device.fetch(device.count_tables(block, level, self.rows, positions))
+            found = [np.pad(counts, (0, n_segments * lanes * (block.missing < 0)))]
         else:
-            keys = device.xp.minimum(block.codes[:, positions][self.rows].astype(np.int64), block.missing)
+            keys = device.xp.minimum(block.codes[:, positions][self.rows].astype(np.int64), missing)
             keys = keys * n_segments + device.per_entry(level, np.arange(n_segments))[:, None]
-            keys, size = (keys * lanes + device.xp.arange(lanes)).ravel(), block.width * n_segments * lanes
+            keys, size = (keys * lanes + device.xp.arange(lanes)).ravel(), (missing + 1) * n_segments * lanes
             amounts = device.send(*(part[self.order].astype(np.int64) for part in self.groups.amounts))
-            found = [device.sum_by(keys, size, part.repeat(lanes)) for part in amounts]
-        return [self._lay_out(device.fetch(part).reshape(-1, n_segments, lanes)) for part in found]
+            found = [device.fetch(device.sum_by(keys, size, part.repeat(lanes))) for part in amounts]
+        return [self._lay_out(part.reshape(-1, n_segments, lanes)) for part in found]
 
     def dense_jobs(self, block: DenseBlock, n_values: NDArray[np.int64]) -> Iterator[Job]:
         """`n_values` has the bins of each of its columns. Wide ones differ much, so each is counted alone."""
@@ -151,12 +151,10 @@ class Counter:
         cells = max(block.width * self.groups.size, 8 * len(self.order) * (self.groups.weighting is not None))
         most = min(8 * self.device.budget.cells(threads) // cells, -(-n_columns // threads))
         for part in pieces(n_columns, 1 if is_wide else most):
-            missing = int(n_values[part.start]) if is_wide else block.width - (block.missing >= 0)
-            self._check_room(missing)
-            yield (
-                block.columns[part],
-                partial(self.dense, replace(block, width=missing + 1, missing=missing), part),
-            )
+            last = int(n_values[part.start])
+            own = replace(block, width=last + 1, missing=last) if is_wide else block
+            self._check_room(own.width)
+            yield block.columns[part], partial(self.dense, own, part)
 
     def sparse_jobs(self, block: SparseBlock) -> Iterator[Job]:
         """SciPy counts the stored entries, as it adds up those of one place when it makes a matrix dense."""

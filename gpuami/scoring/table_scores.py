@@ -52,7 +52,9 @@ class TableScorer:
         entries = sizes * is_cached + self.first[self.kind.ravel(), None]
         found = self.cache.take(entries)
         if not found.all():
-            new = np.unique(entries[found == 0])
+            is_new = np.zeros(len(self.cache), bool)
+            is_new[entries] = found == 0
+            new = np.flatnonzero(is_new)
             kind = np.searchsorted(self.first, new, side="right") - 1
             children, of_nodes = new - self.first[kind], self.distinct.take(kind, axis=1)
             self.cache[new] = 1 + self.host.expected_mi(self.objective, children, of_nodes)
