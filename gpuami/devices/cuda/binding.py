@@ -46,22 +46,8 @@ INCLUDE = Path(__file__).with_name("include")
 # Our headers, ahead of CuPy's, build ten times as quickly. As on the host, no product is fused into a sum.
 OPTIONS = f"-I{INCLUDE}", "--fmad=false"
 
-
-def remembered(spell: Callable[[Any], str]) -> Callable[[Any], str]:
-    """A `__str__` that is computed once for all objects with equal attributes."""
-    names: dict[tuple[Any, ...], str] = {}
-
-    def look_up(self: Any) -> str:
-        key = tuple(vars(self).values())
-        return names.get(key) or names.setdefault(key, spell(self))
-
-    return look_up
-
-
 # CuPy 14 keys device functions by their arguments' types, but gives the tuple type no hash.
 jit._cuda_types.Tuple.__hash__ = lambda self: hash(str(self))
-# Compiling spells out each array's type thousands of times.
-jit._cuda_types.CArray.__str__ = remembered(jit._cuda_types.CArray.__str__)
 jit._n_functions_upperlimit = max(jit._n_functions_upperlimit, 400)  # in one kernel
 
 
