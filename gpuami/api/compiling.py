@@ -23,7 +23,6 @@ from gpuami.api.training import train
 from gpuami.devices import Hardware
 from gpuami.devices.cpu import store
 from gpuami.devices.threads import thread_count
-from gpuami.scoring.evaluator import make_objective
 
 CPU = Hardware("cpu", 1)
 USUAL_TYPES = "f4", "f8", "i1", "u1", "i2", "i4", "i8"
@@ -74,9 +73,7 @@ def the_rest() -> None:
     """Jobs that add little to the kernels of the others."""
     X, y = table(3000, 4, 1000)
     for columns in [0], [0, 1]:
-        rank_features(X, y, strata=X[:, 2] % 2, categorical_features=columns, device="cpu")
-    host = CPU.open(0)
-    host.expected_mi(make_objective(host, "ami", "max", 2, 1), np.ones(1, int), np.ones((2, 1), int))
+        rank_features(X, y, strata=X[:, 2] % 2, categorical_features=columns, per_class=True, device="cpu")
     for weight in None, X[:, 1] + 1:
         model = train(
             X, y, "forest", sample_weight=weight, n_estimators=2, categorical_features=[1], hardware=CPU

@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from gpuami.cluster import is_distributed
 from gpuami.data.annotated import from_obs, with_layer
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.targets import with_weights
 
 
+@restartable
 def score_features(
     X: Any,
     y: Any,

@@ -17,6 +17,7 @@ from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import categorical_mask
 from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import DenseBlock
 from gpuami.rules.common import Objective
@@ -80,6 +81,7 @@ def schema_of_genotypes(genotypes: PackedGenotypes, categorical_features: Any) -
     return Schema(np.zeros(d, np.uint8), categorical_mask(categorical_features, None, d))
 
 
+@restartable
 def examine(
     X: Any, y: Any, strata: Any, request: Request, categorical_features: Any, hardware: Hardware
 ) -> Ranking:

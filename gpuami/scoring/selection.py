@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuami.data.lazy import LazyMatrix
 from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.devices.base import is_sparse
 from gpuami.devices.memory import Budget
 from gpuami.scoring.design import TESTS
@@ -109,6 +110,7 @@ def shortlist(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
     return np.sort(np.argsort(-ranking.findings["information"][0], kind="stable")[:count])
 
 
+@restartable
 def panel(ranking: Ranking, method: str, k: int, request: Request, hardware: Hardware) -> NDArray[np.intp]:
     matrix, columns = ranking.matrix, shortlist(ranking, method, k)
     if len(columns) < matrix.shape[1] or isinstance(matrix, LazyMatrix):

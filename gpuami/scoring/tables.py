@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuami.data.annotated import from_obs
 from gpuami.data.schema import Kind
 from gpuami.devices import Hardware
+from gpuami.devices.auto import restartable
 from gpuami.devices.level import offsets
 from gpuami.rules.common import MISSING
 from gpuami.scoring.evaluator import filled_cells
@@ -95,6 +96,7 @@ class ValueLabels(Sequence[NDArray[Any]]):
         return [self[j] for j in chosen] if isinstance(chosen, range) else self._tables._labels(chosen)
 
 
+@restartable
 def contingency_tables(
     X: Any,
     y: Any,

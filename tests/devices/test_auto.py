@@ -87,6 +87,10 @@ def slow_numpy(monkeypatch):
 
 JOBS = {
     "fit": lambda X, y, **device: AMIForestClassifier(2, 0, **device).fit(X, y).model_.flat.high,
+    "scores": lambda X, y, **device: gpuami.score_features(X, y, **device),
+    "tables": lambda X, y, **device: list(gpuami.contingency_tables(X, y, **device)),
+    "ranking": lambda X, y, **device: gpuami.rank_features(X, y, **device).to_numpy(),
+    "panel": lambda X, y, **device: gpuami.AMISelector(k=3, method="jmi", **device).fit(X, y).support_,
 }
 
 
