@@ -15,7 +15,7 @@ from gpuami.files.stray_rows import Totals, empty_rows
 from gpuami.files.table import GLANCE, Source, Table
 
 _BYTES_PER_TEXT_CELL = 100
-_FEATURE_COUNTS = ("Chr", "Start", "End", "Strand", "Length")  # what featureCounts writes before the samples
+_FEATURE_COUNTS = ("geneid", "chr", "start", "end", "strand", "length")  # its columns before the samples
 
 
 def transposed(file: Source, facts: Collection[int] | None = None) -> Source:
@@ -34,11 +34,13 @@ def transposed(file: Source, facts: Collection[int] | None = None) -> Source:
 
     samples, names, notes = list(range(file.width)), None, ["transposed"]
     words = {j for j in samples if _holds_only_words(table, j)} if facts is None else set(facts)
-    if (place := _find_names(file, table, words) if facts is None else 0) is not None:
+    loci = {name.lower(): j for j, name in enumerate(file.names or ()) if name.lower() in _FEATURE_COUNTS}
+    loci = loci if loci.keys() & {"strand", "length"} else {}  # samples may be called Start and End
+    place = loci.get("geneid", _find_names(file, table, words, {*loci.values()})) if facts is None else 0
+    words |= {*loci.values(), *([0] if _has_index(file) else [])}
+    if place is not None:
         names, words = to_keys(table.column(samples.pop(place))).tolist(), words - {place}
         notes = [f"transposed, with the names in {file.describe(place)}"]
-    if file.names and "Length" in file.names:
-        words |= {j for j in samples if file.names[j] in _FEATURE_COUNTS}
     if words and len(words) < len(samples):  # such as the genes' descriptions
         samples = [j for j in samples if j not in words]
         notes.append(f"left out {listed(sorted(words), 5, file.describe)}")
@@ -50,16 +52,20 @@ def transposed(file: Source, facts: Collection[int] | None = None) -> Source:
     return Source.of_table(Table(*_turned(table, samples), ids=ids), names, **known)
 
 
-def _find_names(file: Source, table: Table, words: set[int]) -> int | None:
+def _has_index(file: Source) -> bool:
+    return bool(file.n_index or (file.names and not file.names[0]))
+
+
+def _find_names(file: Source, table: Table, words: set[int], loci: set[int]) -> int | None:
     """The column of the features' names: an index, text, or distinct whole numbers such as Entrez ids."""
-    if file.n_index or (file.names and not file.names[0]):
+    if _has_index(file):
         return 0
-    if not file.names or table.is_sparse:
-        return min(words, default=None)
+    if not file.names or table.is_sparse or 0 in loci:
+        return min(words - loci, default=None)
     keys = to_keys(table.column(0))
     if not all(is_number(key) or key.lower() in NO_NUMBER for key in keys):
         return 0
-    return min(words, default=0 if not is_text(keys) and are_distinct(keys) else None)
+    return min(words - loci, default=0 if not is_text(keys) and are_distinct(keys) else None)
 
 
 def _holds_only_words(table: Table, position: int) -> bool:

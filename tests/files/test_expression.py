@@ -1,6 +1,7 @@
 """AnnData, Matrix Market, and tables that have genes as rows."""
 
 import gzip
+import io
 
 import anndata
 import h5py
@@ -10,7 +11,7 @@ import pytest
 from scipy import sparse
 from scipy.io import mmwrite
 
-from gpuami.files.reading import read_for_model
+from gpuami.files.reading import ReadOptions, read_for_model, read_training
 
 X = np.array([[0, 1, 5], [2, 0, 0], [0, 0, 7], [3, 4, 0]])
 CELLS, GENES, TYPES = ["c1", "c2", "c3", "c4"], ["CD4", "CD8A", "PPBP"], ["T", "B", "T", "B"]
@@ -281,3 +282,28 @@ def test_anndata_layers(files, h5ad):
     assert files.apply(trained, path) == X.tolist()
     assert files.apply(trained, path, layer="X") == (-X).tolist()
     assert "--layer is for AnnData" in files.refusal(BY_GENE, layer="counts")
+
+
+@pytest.mark.parametrize(
+    ("change", "names"),
+    [
+        (lambda table: table.assign(Geneid=[920, 925, 5473]), ["920", "925", "5473"]),
+        (lambda table: table.assign(Geneid=[7, 3, 5]).rename(columns={"Geneid": "entrez"}), ["7", "3", "5"]),
+        (lambda table: table.assign(Geneid=[7, 3, 5], gene_biotype="coding"), ["7", "3", "5"]),
+        (lambda table: table.rename_axis("").reset_index(), GENES),
+        (lambda table: table.iloc[:, ::-1], GENES),
+        (lambda table: table.iloc[:, 1:].assign(gene=GENES), GENES),
+        (lambda table: table.rename(columns=str.lower), GENES),
+        (lambda table: table.drop(columns="Length"), GENES),
+    ],
+)
+def test_feature_counts_tables_that_were_edited(files, change, names):
+    content = change(pd.read_csv(io.StringIO(FEATURE_COUNTS), sep="\t", comment="#")).to_csv(index=False)
+    data = read_training(files.write(content), ReadOptions(transpose=True), labelled=False)
+    assert data.names == names
+    assert sorted(data.ids) == CELLS and np.asarray(data.X)[data.ids.argsort()].tolist() == X.tolist()
+
+
+def test_samples_may_be_called_start_and_end(files):
+    path = files.write("gene,Start,End\nCD4,1,2\nCD8A,3,5\n")
+    assert read_training(path, ReadOptions(transpose=True), labelled=False).ids.tolist() == ["Start", "End"]
