@@ -120,7 +120,7 @@ def test_ten_x_files_that_disagree(files, ten_x, labels):
     assert files.train(ten_x(genes=["A", "A", "A-1"]), labels=labels).names == ["A", "A-2", "A-1"]
     assert files.refusal(ten_x()).endswith("give --labels")
     path = ten_x(genes=GENES[:2])
-    assert "features.tsv has 2 lines" in files.refusal(path)
+    assert "features.tsv has 2 names" in files.refusal(path)
     path.with_name("features.tsv").unlink()
     assert "no file of features" in files.refusal(path)
 
@@ -251,6 +251,9 @@ def test_expression_tables_that_are_cut_off(files, labels):
         "matrix_day1.mtx barcodes_day1.tsv features_day1.tsv",
         "E-1.counts.mtx E-1.counts.mtx_cols E-1.counts.mtx_rows",
         "GSM1_matrix.mtx GSM1_barcodes.tsv Genes.tsv",
+        "GSM1_counts.mtx GSM1_cell_barcodes.txt GSM1_gene_names.txt",
+        "GSM1_counts.mtx GSM1_colnames.txt GSM1_rownames.txt",
+        "quants_mat.mtx quants_mat_rows.txt quants_mat_cols.txt",
     ],
 )
 def test_other_names_for_the_files_beside_a_matrix(files, labels, names):
@@ -262,6 +265,31 @@ def test_other_names_for_the_files_beside_a_matrix(files, labels, names):
         files.write("w\nx\ny\nz\n", other)
     assert files.train(path, labels=labels).names == GENES
     assert files.rows(path, labels=labels) == files.rows(path.parent, labels=labels) == ROWS
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda names: pd.Series(names).to_csv(index=False),
+        lambda names: pd.Series(names).to_csv(),
+        lambda names: pd.Series(names).to_csv(sep="\t", header=False),
+        lambda names: pd.Series(names, name="x").to_csv(index=False, quoting=1),
+        lambda names: pd.DataFrame({"name": names, "type": "RNA"}).to_csv(index=False, sep=";"),
+        lambda names: pd.DataFrame({"type": "RNA"}, names).to_csv(sep="\t", header=False),
+        lambda names: pd.DataFrame({"mean": np.arange(len(names)) / 7}, names).to_csv(),
+    ],
+)
+def test_the_files_beside_a_matrix_as_r_and_pandas_write_them(files, ten_x, labels, write):
+    path = ten_x()
+    for name, names in ("features.tsv", GENES), ("barcodes.tsv", CELLS):
+        path.with_name(name).write_text(write(names))
+        data = files.train(path, labels=labels)
+        assert (data.names, data.ids.tolist(), data.y.tolist()) == (GENES, CELLS, TYPES)
+
+
+def test_one_name_too_many_is_no_header(files, ten_x):
+    (path := ten_x()).with_name("barcodes.tsv").write_text("\n".join(["cell0", *CELLS]))
+    assert "barcodes.tsv has 5" in files.refusal(path)
 
 
 def test_a_nul_in_a_matrix(files):

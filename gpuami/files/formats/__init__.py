@@ -39,7 +39,8 @@ FORMATS = {
     "mtx": Format("matrix_market:open_matrix_market", (".mtx",), b"%%MatrixMarket", unpacks=True),
 }
 _SIDE_FILE = re.compile(
-    r"(?P<before>.*)(?:(?P<barcodes>barcodes|cells|mtx_cols)|(?P<features>features|genes|mtx_rows))"
+    r"(?P<before>.*)(?:(?P<barcodes>(?<!cell_)(cell_)?barcodes|cells|cell_?names|colnames|mtx_cols|mat_rows)"
+    r"|features|genes|gene_?names|rownames|mtx_rows|mat_cols)"
     r"(?P<after>[^.]*)(\.tsv|\.txt|\.csv|(?<=cols|rows))(\.gz)?"
 )
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -19,10 +20,13 @@ from gpuami.files.formats import side_files
 from gpuami.files.formats.arrays import matrix_source, sparse_source
 from gpuami.files.libraries import reading
 from gpuami.files.limits import check_memory, check_rows
+from gpuami.files.numerals import is_number
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import Source, Table
 
 _BYTES_PER_ENTRY = 32  # as coordinates, and again in compressed rows
+# R and pandas head a bare list of names with x, V1 or 0.
+_HEADING = re.compile(r"x|0|V1|(?i:\D*(barcode|cell|gene|feature|name|symbol|\bid|_id)\D*)")
 
 
 def open_matrix_market(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
@@ -44,16 +48,18 @@ def open_matrix_market(path: Path, options: ReadOptions, schema: Schema | None) 
         raise ValueError(f"it has {side.name} beside it, but no file of {absent}; add {absent}.tsv")
 
     barcodes, features = (_read_rows(found[kind], options.encoding) for kind in ("barcodes", "features"))
+    if sorted(matrix.shape) != sorted([len(barcodes), len(features)]):
+        barcodes, features = (rows[_has_header(rows) :] for rows in (barcodes, features))
     # Cell Ranger stores a gene as a row. Some other programs store a cell as one.
     if matrix.shape == (len(features), len(barcodes)):
         matrix = matrix.T
     elif matrix.shape != (len(barcodes), len(features)):
         raise ValueError(
-            f"its shape is {matrix.shape}, but {found['features'].name} has {counted(len(features), 'line')} "
+            f"its shape is {matrix.shape}, but {found['features'].name} has {counted(len(features), 'name')} "
             f"and {found['barcodes'].name} has {len(barcodes):,}; give one name a line, with no header"
         )
-    genes, notes = unique_genes([row[:2][-1] for row in features])  # the symbol follows the id
-    table = Table(sparse.csr_matrix(matrix), ids=np.array([row[0] for row in barcodes], object))
+    genes, notes = unique_genes(_names(features, 2, 1))  # the symbol follows the id
+    table = Table(sparse.csr_matrix(matrix), ids=np.array(_names(barcodes, 1, 2), object))
     return Source.of_table(table, genes, notes=notes, rows_are_samples=True, id_name="barcode")
 
 
@@ -85,5 +91,20 @@ def _read_with(function: Callable[[Any], Any], path: Path) -> Any:
 
 def _read_rows(path: Path, encoding: str) -> list[list[str]]:
     with reading("text", path.name), xopen(path, encoding=encoding, threads=0) as file:
-        lines = (line.strip("\ufeff\n ") for line in file if line.strip())
-        return list(csv.reader(lines, delimiter="," if ".csv" in path.suffixes else "\t"))
+        lines = [line.strip("\ufeff\n ") for line in file if line.strip()]
+        delimiter = next((mark for mark in "\t,;" if all(mark in line for line in lines[1:] or lines)), "\t")
+        return list(csv.reader(lines, delimiter=delimiter))
+
+
+def _has_header(rows: list[list[str]]) -> bool:
+    """One line too many is not enough: names that belong to another matrix would be taken, out of step."""
+    return any(not row[0] or _HEADING.fullmatch(row[0]) for row in rows[:1])
+
+
+def _names(rows: list[list[str]], *places: int) -> list[str]:
+    """Of those 1-based columns, the first that holds names and not numbers or types; else the first."""
+    columns = [[row[:place][-1] for row in rows] for place in places]
+    named = (
+        cells for cells in columns if 2 * len(set(cells)) > len(cells) and not all(map(is_number, cells))
+    )
+    return next(named, columns[0])
