@@ -99,6 +99,8 @@ class ColumnReader:
         known = texts if classes is None else known
         if known and all(is_number(text) or text.lower() in gaps or text in self._missing for text in known):
             texts = ["" if text.lower() in NO_LABEL and text not in kept else text for text in texts]
+            if marks := set(map(to_number, given)) - {None}:  # -999 may be written -999.0
+                texts = ["" if to_number(text) in marks else text for text in texts]
         elif classes is None and (words := {"NULL", "null"}.intersection(self.missing_words) - {*given}):
             word = min(words)  # it is a usual name for a class too
             raise ValueError(

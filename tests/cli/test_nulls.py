@@ -79,3 +79,12 @@ def test_null_as_a_label(loans, run, refusal):
     for option, n_rows in ("--missing", 270), ("--not-missing", 300):
         run(f"train a.csv {option} NULL -o m")
         assert rows("a.csv --model m") == n_rows
+
+
+def test_a_number_for_no_label_in_any_spelling(loans, run):
+    labels = ((loans.repaid == "yes") * 1.0).mask(loans.index < 30, -999)
+    loans.assign(repaid=labels).to_csv("a.csv", index=False), labels.to_csv("labels.csv", index=False)
+    for files in "a.csv", "loans.csv --ignore repaid --labels labels.csv":
+        notes = run(f"train {files} --missing -999 -o m").stderr
+        assert "2 classes" in notes and "left out 30 with no label" in notes
+        assert json.loads(run(f"evaluate {files} --missing -999 --model m --json").stdout)["rows"] == 270
