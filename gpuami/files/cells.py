@@ -235,6 +235,8 @@ def _are_codes(texts: list[str], numbers: NDArray[Any]) -> bool:
 class ModelColumnReader(ColumnReader):
     """Reads a column, chunk after chunk, as the kind that a model has at `position`."""
 
+    instead = ""
+
     def __init__(
         self, title: str, options: ReadOptions, decimal: str | None, schema: Schema, position: int
     ) -> None:
@@ -262,17 +264,19 @@ class ModelColumnReader(ColumnReader):
         }
         if read == self._numbers and schema.checks_units:
             faults |= self._changed_units(values, unit)
+        elif read == self._numbers and not faults:
+            self._refuse_mixed_units(values)
         if faults:
             raise self._unreadable(faults)
-        if read == self._numbers:
-            self._refuse_mixed_units(values)
         return self._per_row(values, kind)
 
     def _changed_units(self, numbers: NDArray[Any], trained: str) -> dict[int, str]:
-        """The words with another currency, or a % gained or lost. A currency sign may come or go."""
-        faults = {}
-        for i, unit in enumerate(units_of(self._texts) or [""] * len(numbers) * (trained == PERCENT)):
-            if unit != trained and (PERCENT in (unit, trained) or (unit and trained)) and abs(numbers[i]) > 0:
+        """The words with another currency, or a % gained or lost. One currency sign may come or go."""
+        faults, units = {}, units_of(self._texts) or [""] * len(numbers) * (trained == PERCENT)
+        self.unit, is_mixed = trained, len(set(units) - {"", PERCENT}) > 1
+        for i, unit in enumerate(units):
+            counts = PERCENT in (unit, trained) or (unit and (trained or is_mixed))
+            if unit != trained and counts and abs(numbers[i]) > 0:
                 now, then = (f"the unit {sign}" if sign else "no unit" for sign in (unit, trained))
                 faults[i] = f"has {now}, but in training the column had {then}; write it as it was then"
         return faults

@@ -233,3 +233,12 @@ def test_a_file_keeps_nothing_of_untested_columns(run):
     Path("a.csv").write_text("mail,born,share,x,y\n" + rows)
     run("train a.csv -o m")
     assert not re.search(rb"example|1957|0\.7325|dmy", Path("m").read_bytes().split(b"sha256:")[0])
+
+
+def test_two_currencies_among_plain_numbers_are_rejects(run, refusal):
+    run("train loans.csv -o m")
+    Path("new.csv").write_text("income,home,noise\n$70,rent,1\n70,rent,1\n€70,rent,1\n", "utf-8")
+    assert "had no unit; write it as it was then" in refusal("predict m new.csv")
+    found = as_text(run("predict m new.csv --rejects bad.csv").stdout)
+    assert found.prediction.tolist() == ["", "yes", ""]
+    assert pd.read_csv("bad.csv").line.tolist() == [2, 4]
