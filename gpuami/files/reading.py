@@ -178,7 +178,7 @@ def read_for_model(
         file = match_variants(file, schema, places)
         not_numbers = {j for j, i in places.items() if schema.kinds[i] != Kind.NUMBER or i in schema.units}
         readers: dict[int, ModelColumnReader] = {}
-        labelled = classes is not None
+        labelled, merges = classes is not None, options.similar == "merge"
         rows = RowReader(file, roles, options, labelled, [] if classes is None else list(classes), target)
         notes = "; ".join([*[f"the target is {rows.title}"] * labelled, *file.notes, *roles.notes])
         summary = notes and f"{display_name(source)}: {notes}"
@@ -189,9 +189,8 @@ def read_for_model(
             objects = (j for j, dtype in enumerate(dtypes) if dtype.kind == "O")
             for j in sorted(places.keys() & {*table.columns, *objects}):
                 column = table.column(j)
-                if (schema.kinds[places[j]] != Kind.TEXT or options.missing) and not isinstance(
-                    column, Column
-                ):
+                is_reread = schema.kinds[places[j]] != Kind.TEXT or options.missing or merges
+                if is_reread and not isinstance(column, Column):
                     is_text = pd.api.types.infer_dtype(np.asarray(column)) == "string"
                     column = Column.of(column) if is_text else column  # dates or numbers, stored as text
                 if isinstance(column, Column):

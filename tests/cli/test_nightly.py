@@ -242,3 +242,11 @@ def test_two_currencies_among_plain_numbers_are_rejects(run, refusal):
     found = as_text(run("predict m new.csv --rejects bad.csv").stdout)
     assert found.prediction.tolist() == ["", "yes", ""]
     assert pd.read_csv("bad.csv").line.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_the_advice_for_look_alikes_works_in_parquet(loans, run, dtype):
+    expected = run("train loans.csv -o m") and run("predict m loans.csv").stdout
+    loans.assign(home=loans.home.str.upper().astype(dtype)).to_parquet("new.parquet")
+    assert "give --similar merge" in run("predict m new.parquet", 1).stderr
+    assert run("predict m new.parquet --similar merge").stdout == expected
