@@ -1,8 +1,8 @@
 """`gpuami predict`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import closing, nullcontext
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from gpuami.data.phrases import counted
 from gpuami.devices.memory import parse_size, pieces
 from gpuami.exports import explain
 from gpuami.exports.wording import class_texts
-from gpuami.tree.drift import Tally
+from gpuami.tree.drift import HANDFUL, Tally
 from gpuami.tree.file import load_model
 from gpuami.tree.model import Model
 from gpuami.tree.shap import expected_value
@@ -72,12 +72,13 @@ class Predict(PredictionJob):
             raise ValueError(f"--explain needs a single tree, but {self.model} is a forest")
         self._positive = self.positive_class(model.classes)
 
-        def checked(rejects: IO[str] | None) -> Iterator[Batch]:
+        def checked() -> Generator[Batch]:
             """The last batch waits for the verdict, so a small file that is refused prints nothing."""
             waiting: list[Batch] = []
-            for batch in self._batches(model, tally, rejects):
-                yield from waiting
-                waiting = [batch]
+            with open_output(self.rejects) if self.rejects else nullcontext() as rejects:
+                for batch in self._batches(model, tally, rejects):
+                    yield from waiting
+                    waiting = [batch]
             if self.drift_report:  # before the verdict, since it tells why a file is refused
                 names, *figures = report = tally.report(model)[0]
                 columns = [names, *(np.where(np.isnan(own), np.array(None), own).tolist() for own in figures)]
@@ -85,11 +86,16 @@ class Predict(PredictionJob):
                     Table(report._fields, columns=columns).render(self._report_format), self.drift_report
                 )
             facts.update(self.report_drift(model, tally))
+            if self._n_rejected > max(tally.rows, HANDFUL - tally.rows) and not self.allow_drift:
+                raise ValueError(
+                    f"{self.data}: {self._n_rejected:,} of {self._n_rejected + tally.rows:,} rows cannot be "
+                    f"read; {self.rejects} says why. Correct them, or give --allow-drift"
+                )
             yield from waiting
 
         self._n_rejected = 0
-        with open_output(self.rejects) if self.rejects else nullcontext() as rejects:
-            WRITERS[self.format](checked(rejects), model, self.output)
+        with closing(checked()) as batches:
+            WRITERS[self.format](batches, model, self.output)
         if self.rejects:
             facts["rejected_rows"] = self._n_rejected
         if self._n_rejected:

@@ -250,3 +250,18 @@ def test_the_advice_for_look_alikes_works_in_parquet(loans, run, dtype):
     loans.assign(home=loans.home.str.upper().astype(dtype)).to_parquet("new.parquet")
     assert "give --similar merge" in run("predict m new.parquet", 1).stderr
     assert run("predict m new.parquet --similar merge").stdout == expected
+
+
+def test_a_file_of_mostly_rejects_is_refused(loans, run, refusal):
+    run("train loans.csv -o m")
+    for n_rows, n_bad in (300, 300), (300, 151), (11, 11), (300, 150), (10, 10):
+        income = loans.income.astype(str).mask(loans.index < n_bad, "ten")
+        loans.assign(income=income)[:n_rows].to_csv("new.csv", index=False)
+        line = "predict m new.csv --rejects bad.csv -o out.csv"
+        if n_rows > 10 and 2 * n_bad > n_rows:
+            assert f"{n_bad} of {n_rows} rows cannot be read" in refusal(line)
+            assert len(pd.read_csv("bad.csv")) == n_bad and not Path("out.csv").exists()
+            line += " --allow-drift"
+        run(line)
+        assert pd.read_csv("out.csv").prediction.isna().sum() == n_bad
+        Path("out.csv").unlink()
