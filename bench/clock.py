@@ -11,10 +11,12 @@ from gpuami.cli.tables import markdown_row
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import encode_target
 from gpuami.devices import Hardware
+from gpuami.devices.engine import Engine
+from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level
+from gpuami.rules.draws import ColumnDraws
 from gpuami.tree.grower import grow
 from gpuami.tree.params import make_params
-from gpuami.tree.splitter import DeviceSplitter
 from gpuami.tree.training_set import TrainingSet
 
 
@@ -23,7 +25,7 @@ def warm(work: Callable[[], Any]) -> Timed:
 
 
 @contextmanager
-def prepared(X: Any, y: Any, device_name: str, depth: int) -> Iterator[tuple[DeviceSplitter, Level]]:
+def prepared(X: Any, y: Any, device_name: str, depth: int) -> Iterator[tuple[Engine, Level]]:
     """A binned table and its root, for an unpruned tree."""
     params = make_params("ami", prune=False, max_depth=depth)
     schema, matrix = learn_table(X)
@@ -32,13 +34,13 @@ def prepared(X: Any, y: Any, device_name: str, depth: int) -> Iterator[tuple[Dev
     device = hardware.open(0, matrix)
     with device.active():
         binned, root = training.prepare(device, matrix, schema.categorical)
-        yield DeviceSplitter(binned, params), root
+        yield open_engine(binned, params.plan(ColumnDraws.every_column(X.shape[1]))), root
 
 
 def growth_alone(X: Any, y: Any, device_name: str, depth: int) -> Timed:
     """Each run takes a new copy of the root, so that none inherits another's cache of the expected MI."""
-    with prepared(X, y, device_name, depth) as (splitter, root):
-        return best_of(lambda: grow(splitter, root.select(np.array([0]))), least=2, device=root.device)
+    with prepared(X, y, device_name, depth) as (engine, root):
+        return best_of(lambda: grow(engine, root.select(np.array([0]))), least=2, device=engine.device)
 
 
 def heading(*titles: str) -> None:

@@ -164,7 +164,7 @@ def scores() -> None:
 def forest_fit(X: Any, y: Any, categorical: Any = "auto") -> tuple[Timed, str]:
     """A fit of 100 trees, and its time with its nodes."""
     timed = warm(partial(real.forest(categorical).fit, X, y))
-    return timed, with_nodes(timed, len(timed.result.model_.flat.parent))
+    return timed, with_nodes(timed, timed.result.model_.trees.n_nodes)
 
 
 def forests() -> None:

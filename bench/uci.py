@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
-from gpuami.files.reading import Dataset, ReadOptions, read_training
+from gpuami.files.dataset import Dataset
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_training
 
 # OpenML's name and version of each: three with only categories, three mixed, three with only numbers.
 TABLES = {

@@ -80,6 +80,7 @@ def the_rest() -> None:
         )
         predict.predict_proba(model, X, CPU)
     train(X, y, max_depth=2, hardware=CPU)
+    train(csr_array(X % 9), y, categorical_features="all", hardware=CPU)
     for matrix in csr_array(X * (X > 990)), csr_array(X):
         train(matrix, y, "forest", n_estimators=2, hardware=CPU)
 

@@ -13,6 +13,7 @@ from gpuami.data.labels import encode_target, refuse_too_many_classes, warn_if_m
 from gpuami.data.weights import weigh_rows
 from gpuami.devices import Hardware
 from gpuami.devices.base import Matrix
+from gpuami.devices.editing import empty_trees
 from gpuami.devices.memory import Budget
 from gpuami.scoring.seeds import draw_seed
 from gpuami.tree.grower import Progress
@@ -66,7 +67,16 @@ def train(
     settings["categorical_features"] = categorical_features
     settings["class_weight"] = weights if isinstance(class_weight, Mapping) else class_weight
     saved = {name: _as_json(value) for name, value in settings.items()}
-    model = Model(algorithm, schema, classes, [], np.ones(len(classes)), params.shrinkage, saved, target)
+    model = Model(
+        algorithm,
+        schema,
+        classes,
+        empty_trees(0, 0, 0),
+        np.ones(len(classes)),
+        params.shrinkage,
+        saved,
+        target,
+    )
     training = TrainingSet(
         params, rows, labels if len(rows) == len(labels) else labels[rows], weighting, hardware, seed
     )

@@ -242,7 +242,7 @@ class Evaluate(WeightedJob, PredictionJob):
             shares[place, model.classes] = predict_proba(model, unseen, self.hardware, drift=False)
             is_right = self.decide(shares[place], positive) == truth[test.rows]
             accuracies.append(float(np.average(is_right, weights=amounts[place])))
-            leaves.append(sum(tree.n_leaves for tree in model.trees))
+            leaves.append(model.trees.n_leaves)
         facts = {"unlabelled_rows": data.n_unlabelled, "fold_accuracies": accuracies, "fold_leaves": leaves}
         facts |= {"selected": dict(selected.most_common())} if selected else {}
         return _Trial(positive, classes.texts, truth[tested], shares, repeats, amounts, facts, places)

@@ -152,7 +152,7 @@ class Predict(PredictionJob):
         nodes, missing = np.divmod(np.flatnonzero(occurs), 2)
         classes, shown = model.node_classes[nodes], None
         if self._needs_shares(model):
-            shown = model.weigh(model.probabilities_at(model.tree, nodes))
+            shown = model.weigh(model.probabilities_at(nodes))
             classes = self.decide(shown, self._positive)
         return Batch(
             ids,

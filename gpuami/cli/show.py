@@ -61,7 +61,7 @@ class Show(Job):
         model = load_model(self.model)
         if model.algorithm == "forest" and self.format not in FOR_FORESTS:
             raise ValueError(f"--format {self.format} needs a single tree, but {self.model} is a forest")
-        settings, facts = dict(self.settings), {"leaves": sum(tree.n_leaves for tree in model.trees)}
+        settings, facts = dict(self.settings), {"leaves": model.trees.n_leaves}
         if "positive" in settings:
             settings["positive"] = model.classes[
                 find_class(settings["positive"], model.classes, "--positive")

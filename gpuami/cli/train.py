@@ -52,7 +52,7 @@ class Train(WeightedJob):
             schema = replace(schema, notation=replace(schema.notation, allele_frequencies=found))
         model = trimmed(replace(model, schema=schema, target=data.target), model.known_baseline)
         model = replace(model, classes=classes.values, spellings=classes.spellings)
-        leaves, depth = sum(tree.n_leaves for tree in model.trees), max(tree.depth for tree in model.trees)
+        leaves, depth = model.trees.n_leaves, max(tree.depth for tree in model.trees)
         facts: dict[str, Any] = {"rows": data.n_rows, "columns": model.schema.n_columns}
         facts |= {"classes": len(model.classes), "leaves": leaves, "depth": depth}
         if model.out_of_bag_accuracy is not None:

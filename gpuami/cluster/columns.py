@@ -16,7 +16,7 @@ from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.schema import Schema, join_schemas
 from gpuami.data.sparse import with_checked_chunks
-from gpuami.devices.level import offsets
+from gpuami.devices.idioms import offsets
 from gpuami.scoring.findings import schema_of_genotypes
 
 

@@ -10,18 +10,20 @@ from dask.sizeof import sizeof
 from numpy.typing import NDArray
 
 from gpuami.cluster.workers import own_share
-from gpuami.data.binning import BinnedMatrix
-from gpuami.devices.base import Matrix, R
-from gpuami.devices.flat import FlatTrees
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.arrays.engine import ArrayEngine
+from gpuami.devices.base import Matrix
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.editing import concatenate
+from gpuami.devices.engines import open_engine
+from gpuami.devices.level import Level, Sums
 from gpuami.devices.splits import Records
-from gpuami.rules.common import Branches
+from gpuami.devices.trees import Trees
+from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.evaluator import cells_of
+from gpuami.scoring.node_pairs import node_planes
 from gpuami.tree.forest import Forest
 from gpuami.tree.model import Model
-from gpuami.tree.splitter import DeviceSplitter
 from gpuami.tree.training_set import TrainingSet
-from gpuami.tree.tree import SharedTrees, concatenate
 
 
 class SentLevel(NamedTuple):
@@ -31,37 +33,36 @@ class SentLevel(NamedTuple):
     classes: NDArray[Any]
     totals: NDArray[np.int64]
     first_class: NDArray[np.int64]
+    known_sums: Sums | None
     min_samples_leaf: int
 
     @classmethod
     def of(cls, level: Level) -> Self:
-        rows = level.rows.astype(np.min_scalar_type(level.rows.max()))
-        return cls(rows, level.classes, level.totals, level.first_class, level.objective.min_samples_leaf)
+        rows = level.device.fetch(level.rows)
+        counts = level.classes, level.totals, level.first_class, level.weights and level.sums
+        return cls(rows.astype(np.min_scalar_type(rows.max())), *counts, level.objective.min_samples_leaf)
+
+    def beside(self, other: Level) -> Level:
+        """On another level's device, and with its weights."""
+        # Arrays come off the wire read-only, and Numba would compile everything again for those.
+        return replace(
+            other,
+            objective=other.objective._replace(min_samples_leaf=self.min_samples_leaf),
+            rows=other.device.send(self.rows.astype(np.int32))[0],
+            classes=self.classes.copy(),
+            totals=self.totals.copy(),
+            first_class=self.first_class.copy(),
+            known_sums=self.known_sums,
+        )
 
 
-class SentSplit(NamedTuple):
-    """A `RowSplit` as it travels.
-
-    Attributes:
-        children: Each row's child within its node; a bit each if no node has more than two.
-    """
-
-    records: Records
-    branches: Branches
-    n_children: NDArray[np.int64]
-    children: NDArray[Any]
-
-    def child_of_rows(self, n_rows: int) -> NDArray[Any]:
-        return np.unpackbits(self.children, count=n_rows) if self.n_children.max() <= 2 else self.children
+def split_to_send(engine: ArrayEngine, level: Level, records: Records) -> tuple[Trees, SentLevel]:
+    [step] = engine.split(level, records.copy())
+    return step.trees, SentLevel.of(step.children)
 
 
-def split_to_send(splitter: DeviceSplitter, level: Level, records: Records) -> SentSplit:
-    records, branches, n_children, buckets = splitter.split_rows(level, records.copy())
-    child = buckets.child - offsets(n_children)[level.segment_node[buckets.segment]]
-    children = child.astype(np.min_scalar_type(n_children.max() - 1))[level.device.fetch(buckets.of_entry)]
-    return SentSplit(
-        records, branches, n_children, np.packbits(children) if n_children.max() <= 2 else children
-    )
+def planes_of(engine: ArrayEngine, level: Level, columns: NDArray[np.intp]) -> NDArray[np.uint64]:
+    return node_planes(engine.binned, level, columns)
 
 
 @dataclass(eq=False)
@@ -86,29 +87,30 @@ class Shard:
         with device.active():
             return training.prepare(device, self.matrix, self.categorical)
 
+    @cached_property
+    def engine(self) -> ArrayEngine:
+        return open_engine(
+            self.prepared[0], self.training.params.plan(ColumnDraws.every_column(len(self.categorical)))
+        )
+
     def call(
-        self, method: Callable[..., R], sent: SentLevel, nodes: NDArray[np.intp] | None, *args: Any
-    ) -> R:
-        """`method(splitter, level, *args)`, for a whole level or for some of its nodes."""
+        self, method: Callable[..., Any], sent: SentLevel, nodes: NDArray[np.intp] | None, *args: Any
+    ) -> Any:
+        """`method(engine, level, *args)`, for a whole level or for some of its nodes."""
         binned, root = self.prepared
         with binned.device.active():
-            (rows,) = binned.device.send(sent.rows.astype(np.int32))
-            # Arrays come off the wire read-only, and Numba would compile everything again for those.
-            counts = sent.classes.copy(), sent.totals.copy(), sent.first_class.copy()
-            objective = root.objective._replace(min_samples_leaf=sent.min_samples_leaf)
-            level = Level(binned.device, objective, rows, *counts, root.weights)
-            splitter = DeviceSplitter(binned, self.training.params)
-            return method(splitter, level if nodes is None else level.select(nodes), *args)
+            level = sent.beside(root) if nodes is None else sent.beside(root).select(nodes)
+            return method(self.engine, level, *args)
 
-    def grow_trees(self, numbers: slice) -> FlatTrees:
+    def grow_trees(self, numbers: slice) -> Trees:
         """Those trees of a forest. The shard must have all the columns."""
         binned, root = self.prepared
         with binned.device.active():
             return Forest(binned, root, self.training).grow(numbers, None)
 
-    def judged(self, model: Model, *parts: FlatTrees) -> Model:
+    def judged(self, model: Model, *parts: Trees) -> Model:
         """The forest that these parts make up, with what its out-of-bag rows tell."""
         binned, root = self.prepared
         with binned.device.active():
-            whole = replace(model, trees=SharedTrees(concatenate(parts)))
+            whole = replace(model, trees=concatenate(parts))
             return Forest(binned, root, self.training).judged(whole)

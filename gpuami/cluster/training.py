@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cluster.columns import ShardedTable, shares
+from gpuami.cluster.engine import ShardedEngine
 from gpuami.cluster.shard import Shard
-from gpuami.cluster.splitter import ShardedSplitter
 from gpuami.devices import Hardware
+from gpuami.rules.draws import ColumnDraws
 from gpuami.tree.baseline import read_columns, summarised
+from gpuami.tree.candidates import Builder
 from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
 from gpuami.tree.training import grow_tree
@@ -44,6 +46,9 @@ def _grow(model: Model, columns: ShardedTable, training: TrainingSet, progress: 
         batches = [workers.submit(i, Shard.grow_trees, shards[0], part) for i, part in enumerate(numbers)]
         return workers.gather([workers.submit(0, Shard.judged, shards[0], model, *batches)])[0]
     # The client scores nothing. It takes from its objective only the unit and the order of the columns.
-    root = training.root(Hardware("numpy").open(0), model.schema.n_columns)
-    splitter = ShardedSplitter(columns, shards, params, bool(model.schema.categorical.any()))
-    return grow_tree(model, splitter, root, progress)
+    host, d = Hardware("numpy").open(0), model.schema.n_columns
+    plan = params.plan(ColumnDraws.every_column(d))
+    engine = ShardedEngine(
+        columns, shards, host, plan if model.schema.categorical.any() else plan._replace(subset_searches=[])
+    )
+    return grow_tree(model, Builder(engine, params, engine.pair_planes), training.root(host, d), progress)

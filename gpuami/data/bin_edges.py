@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device, Matrix
-from gpuami.devices.level import offsets, ranges
+from gpuami.devices.idioms import count_per_row, lengths, offsets, ranges
 from gpuami.devices.memory import batches, pieces
 from gpuami.devices.numpy.arrays import count_indices
 from gpuami.rules.common import Array
@@ -86,23 +86,15 @@ def edges_of(
     With `zeros`, each row holds at most one 0, which stands for that many more.
     """
     found = []
-    if whole := device.whole_values(samples, rule.whole_numbers):
-        values, sizes = whole
-        if len(known := sizes.nonzero()[0]):
-            found.append(Edges(columns[known], values, sizes[known], True))
-            if len(known) == len(columns):
-                return found
-            rest = (sizes == 0).nonzero()[0]
-            samples, columns, zeros = samples[rest], columns[rest], None if zeros is None else zeros[rest]
     xp = device.xp
     samples.sort(axis=1)
     present = samples == samples
     is_last = present.copy()
     is_last[:, :-1] &= samples[:, :-1] != samples[:, 1:]
-    distinct = device.fetch(device.count_per_row(is_last)).astype(np.int64, copy=False)
+    distinct = device.fetch(count_per_row(is_last)).astype(np.int64, copy=False)
     exact = (distinct <= rule.bins) | rule.categorical[columns]
     if rule.whole_numbers > rule.bins and (doubtful := ~exact & (distinct <= rule.whole_numbers)).any():
-        exact |= doubtful & (device.fetch(device.count_per_row(xp.floor(samples) < samples)) == 0)
+        exact |= doubtful & (device.fetch(count_per_row(xp.floor(samples) < samples)) == 0)
     binned = (~exact).nonzero()[0]
     (cut,) = device.send(binned)
     if len(kept := exact.nonzero()[0]):
@@ -114,14 +106,14 @@ def edges_of(
         found.append(Edges(columns[kept], values, np.maximum(distinct[kept], 1), True))
     if len(kept) == len(columns):
         return found
-    n_rows = device.count_per_row(present[cut]).astype(np.int64, copy=False)[:, None]
+    n_rows = count_per_row(present[cut]).astype(np.int64, copy=False)[:, None]
     if zeros is not None:
         n_rows += zeros[cut, None]
     # A value that fills a bin holds two quantiles of half a bin. Where bins are many, one bin hardly counts.
     per_bin = 2 if rule.bins < MANY_BINS else 1
     rank = (xp.arange(1, per_bin * rule.bins + 1) * n_rows - 1) // (per_bin * rule.bins)
     if zeros is not None:
-        negative = device.count_per_row(samples < 0)[cut, None]
+        negative = count_per_row(samples < 0)[cut, None]
         rank = xp.where(rank < negative, rank, xp.maximum(rank - zeros[cut, None], negative))
     quantiles = device.fetch(samples.ravel()[cut[:, None] * samples.shape[1] + rank])
     tied = np.logical_or.reduce(quantiles[:, :-1] == quantiles[:, 1:], axis=1)
@@ -148,11 +140,6 @@ def edges_of(
     return found
 
 
-def steps(ascending: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`np.diff`, which takes several times as long on a short array."""
-    return ascending[1:] - ascending[:-1]
-
-
 def edges_around_heavy(
     values: NDArray[np.float64], counts: NDArray[np.int64], first: NDArray[np.int64], rule: BinRule
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
@@ -160,8 +147,8 @@ def edges_around_heavy(
 
     Column j has the ascending `values[first[j]:first[j + 1]]`, which outnumber the bins, in `counts` rows.
     """
-    starts, sizes, rows_before = first[:-1], steps(first), offsets(counts)
-    n_columns, rows = len(sizes), steps(rows_before[first])
+    starts, sizes, rows_before = first[:-1], lengths(first), offsets(counts)
+    n_columns, rows = len(sizes), lengths(rows_before[first])
     fenced = (counts * FENCED_SHARE >= rows.repeat(sizes)) & rule.fences
     bins = rule.bins - np.add.reduceat(fenced, starts, dtype=np.int64)
 
@@ -178,9 +165,9 @@ def edges_around_heavy(
     opens[first] = True
     run_first = opens.nonzero()[0]
     run_column, light = first.searchsorted(run_first[:-1], side="right") - 1, ~heavy[run_first[:-1]]
-    run_rows, run_bins = steps(rows_before[run_first]), np.ones(len(light), np.int64)
+    run_rows, run_bins = lengths(rows_before[run_first]), np.ones(len(light), np.int64)
     run_bins[light] = share_bins(run_rows[light], run_column[light], light_bins)
-    run_bins = np.minimum(run_bins, steps(run_first))
+    run_bins = np.minimum(run_bins, lengths(run_first))
 
     # Each bin ends at a quantile of its run, moved where it must be to leave every bin a value.
     run = np.arange(len(light)).repeat(run_bins)
@@ -220,7 +207,7 @@ def share_bins(
     place[np.lexsort((-rows, column))] = np.arange(len(rows)) - first[column]
     spare = np.maximum(bins - n_runs, 0)[column]
     claims = offsets(np.maximum(rows * own_bins - np.add.reduceat(rows, first[:-1])[column], 0))
-    base, total = claims[first][column], np.maximum(steps(claims[first]), 1)[column]
+    base, total = claims[first][column], np.maximum(lengths(claims[first]), 1)[column]
     before, after = (np.rint((ends - base) / total * spare) for ends in (claims[:-1], claims[1:]))
     return (place < own_bins) + (after - before).astype(np.int64)
 
@@ -258,13 +245,13 @@ def csc_edges(
 
     Columns with about as many stored values as each other are padded with NaN to one matrix.
     """
-    lengths = np.diff(by_column.indptr)[positions]
-    size_class = np.frexp(lengths)[1]
+    n_stored = lengths(by_column.indptr)[positions]
+    size_class = np.frexp(n_stored)[1]
     for power in np.unique(size_class):
         members = np.flatnonzero(size_class == power)
-        width = int(lengths[members].max()) + 1
+        width = int(n_stored[members].max()) + 1
         for batch in batches(np.full(len(members), width), 4 * host.budget.cells()):
-            ids, sizes = columns[members[batch]], lengths[members[batch]]
+            ids, sizes = columns[members[batch]], n_stored[members[batch]]
             samples = np.full((len(ids), width), np.nan, np.result_type(by_column.dtype, np.float32))
             entries = ranges(by_column.indptr[positions[members[batch]]], sizes)
             samples[np.arange(width) < sizes[:, None]] = by_column.data[entries]

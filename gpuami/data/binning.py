@@ -1,23 +1,21 @@
 """Binning a matrix of numbers into blocks of the narrowest codes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from operator import mul
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, Edges, dense_edges, sparse_edges
 from gpuami.data.lazy import LazyMatrix
-from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.base import Device, Matrix, holds, is_sparse
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
-from gpuami.devices.level import Level, offsets
-from gpuami.devices.memory import Budget, batches, pieces
+from gpuami.devices.idioms import offsets
+from gpuami.devices.memory import SMALLEST_BATCH, Budget, batches, pieces
 from gpuami.devices.numpy.arrays import as_slice
-from gpuami.devices.numpy.device import NumpyDevice
 from gpuami.rules.common import ONE_VS_REST, Array, BinEdges
 from gpuami.rules.subsets import FEW_VALUES
 
@@ -26,36 +24,6 @@ WIDTH_CLASSES = np.array([FEW_VALUES, 31, 255])
 PROBE_ROWS = 64
 PROBE_COLUMNS = 512
 BYTES_PER_SPARSE_COLUMN = 128  # its bin edges and bins, and the temporaries of finding them
-
-
-@dataclass(frozen=True, eq=False)
-class BinnedMatrix:
-    """A table as one device sees it.
-
-    Attributes:
-        matrix: The raw values, from which winning splits are refined and rows routed.
-        bins: On the host.
-        exact: Whether each column's codes tell all its values apart.
-        split_types: How each column may divide a node.
-    """
-
-    device: Device
-    matrix: Matrix
-    bins: BinEdges
-    exact: NDArray[np.bool_]
-    split_types: NDArray[np.int64]
-    blocks: list[Block]
-
-    @cached_property
-    def device_bins(self) -> BinEdges:
-        return BinEdges(*self.device.send(*self.bins))
-
-    def take(self, level: Level, columns: NDArray[Any]) -> Array:
-        """For each element of `level.rows`, its raw value in its node's column, as float64."""
-        device, matrix = self.device, self.matrix
-        if isinstance(matrix, LazyMatrix):
-            return device.send(matrix.take(device.fetch(level.rows), level.sizes, columns))[0]
-        return device.take(matrix, level, columns)
 
 
 def carry_over(budget: Budget, device: Device) -> None:
@@ -129,23 +97,18 @@ def bin_shared(
         bins = BinEdges(edges, np.zeros(d, np.int64), size, size.copy())
         return BinnedMatrix(device, matrix, bins, np.ones(d, bool), split_types, blocks)
 
-    binned = under(edges, [])
-    is_array = not (isinstance(matrix, LazyMatrix) or is_sparse(matrix))
-    if is_array and matrix.flags.c_contiguous and not np.count_nonzero(split_types != split_types[0]):
-        columns, split_type = np.arange(d, dtype=np.int32), int(split_types[0])
-        if matrix.dtype == np.uint8 and device.holds(matrix):
-            width = highest_byte(device, matrix) + 1
-            if width <= min(rule.whole_numbers, FEW_VALUES):  # the matrix is its own codes
-                block = DenseBlock(matrix, columns, width, -1, split_type)
-                return under(np.arange(width, dtype=np.float64), [block])
-        reserve_bins(device, binned.bins)
-        if coded := device.bin_alike(matrix, edges):
-            (codes, absent), size = coded, len(edges)
-            binned.blocks.append(
-                DenseBlock(codes, columns, size + absent, size if absent else -1, split_type)
-            )
-            return binned
-    binned, unseen = bin_blocks(binned)
+    is_array = not (isinstance(matrix, LazyMatrix) or is_sparse(matrix)) and holds(device, matrix)
+    if (
+        is_array
+        and matrix.dtype == np.uint8
+        and matrix.flags.c_contiguous
+        and (split_types == split_types[0]).all()
+    ):
+        width = highest_byte(device, matrix) + 1
+        if width <= min(rule.whole_numbers, FEW_VALUES):  # the matrix is its own codes
+            block = DenseBlock(matrix, np.arange(d, dtype=np.int32), width, -1, int(split_types[0]))
+            return under(np.arange(width, dtype=np.float64), [block])
+    binned, unseen = bin_blocks(under(edges, []))
     return None if unseen.any() else binned
 
 
@@ -186,14 +149,10 @@ def bin_blocks(
     device, matrix, bins = binned.device, binned.matrix, binned.bins
     bins = BinEdges(bins.edges, bins.first, bins.size, bins.size.copy() if fill is None else fill)
     binned = BinnedMatrix(device, matrix, bins, binned.exact, binned.split_types, [])
-    reserve_bins(device, bins)
-    blocks = (sparse_blocks if is_sparse(matrix) else dense_blocks)(binned, unseen, fill is not None)
-    binned.blocks.extend(map(device.keep, blocks))
-    return binned, unseen & binned.exact
-
-
-def reserve_bins(device: Device, bins: BinEdges) -> None:
     device.budget.reserve("the bins", bins.edges.nbytes + 3 * bins.first.nbytes)
+    blocks = (sparse_blocks if is_sparse(matrix) else dense_blocks)(binned, unseen, fill is not None)
+    binned.blocks.extend(device.store.keep(device.budget, block) for block in blocks)
+    return binned, unseen & binned.exact
 
 
 def columns_by(kind: NDArray[np.int64]) -> list[NDArray[np.intp]]:
@@ -207,7 +166,9 @@ def dense_blocks(binned: BinnedMatrix, unseen: NDArray[np.bool_], filled: bool) 
     widths = [int(np.maximum.reduce(bins.size[group])) for group in groups]
     dtypes = [np.dtype(code_type(width + 1)) for width in widths]
     column_bytes = [n_rows * dtype.itemsize for dtype in dtypes]
-    block_bytes = device.make_room(sum(map(mul, map(len, groups), column_bytes)), max(column_bytes))
+    block_bytes = device.store.make_room(
+        device.budget, sum(map(mul, map(len, groups), column_bytes)), max(column_bytes)
+    )
     if not filled:
         for group, width in zip(groups, widths, strict=True):
             bins.missing[group] = width
@@ -249,8 +210,10 @@ def sparse_batches(binned: BinnedMatrix, costs: NDArray[np.int64]) -> list[NDArr
     # Each block has its own `indptr`, so more blocks leave less room, and less room makes more blocks.
     n_blocks = len(groups)
     while True:
-        device.make_room(4 * int(costs.sum()) + indptr_bytes * n_blocks, 0)
-        most = min(device.most_entries(), 2**31 - 1)
+        device.store.make_room(device.budget, 4 * int(costs.sum()) + indptr_bytes * n_blocks, 0)
+        most = min(
+            max(device.budget.free // (device.entry_bytes * device.threads), SMALLEST_BATCH), 2**31 - 1
+        )
         found = [group[batch] for group in groups for batch in batches(costs[group], most)]
         if len(found) <= n_blocks:
             return found
@@ -259,7 +222,7 @@ def sparse_batches(binned: BinnedMatrix, costs: NDArray[np.int64]) -> list[NDArr
 
 def sparse_blocks(binned: BinnedMatrix, unseen: NDArray[np.bool_], filled: bool) -> Iterator[Block]:
     bins, matrix = binned.bins, binned.matrix
-    host, d = cast(NumpyDevice, binned.device.host), matrix.shape[1]
+    host, d = binned.device.host, matrix.shape[1]
     stored = host.count_indices(matrix.indices, d)
     zero_code = host.bin_values(np.zeros(d), np.arange(d, dtype=np.int32), bins)
     unseen |= (stored < matrix.shape[0]) & (bins.edges[bins.first + zero_code] != 0)

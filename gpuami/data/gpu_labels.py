@@ -9,6 +9,7 @@ from gpuami.data.columns import is_instance
 from gpuami.data.tensors import from_tensor
 from gpuami.devices import Hardware
 from gpuami.devices.base import Matrix
+from gpuami.devices.idioms import bincount
 from gpuami.rules.common import Array
 
 WIDEST_RANGE = 1 << 16  # of the labels, each of which gets a counter
@@ -24,14 +25,14 @@ def encode_on_gpu(y: Any, matrix: Matrix, hardware: Hardware) -> tuple[NDArray[A
     if y.shape != matrix.shape[:1] or y.dtype.kind not in "biu" or y.device != matrix.device:
         return None
     device = hardware.open(matrix.size, matrix)
-    if getattr(device, "index", None) != y.device.id:
+    if device.index != y.device.id:
         return None
     with device.active():
         low, high = int(y.min()), int(y.max())
         if high - low >= WIDEST_RANGE or max(-low, high) >= 2**31:
             return None
         codes = y.astype(np.int32) - np.int32(low)
-        is_used = device.fetch(device.bincount(codes, high - low + 1)) > 0
+        is_used = device.fetch(bincount(codes, high - low + 1)) > 0
         if not is_used.all():
             codes = device.send(is_used.cumsum(dtype=np.int32) - np.int32(1))[0][codes]
     return (np.flatnonzero(is_used) + low).astype(y.dtype), codes

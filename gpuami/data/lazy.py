@@ -10,7 +10,7 @@ from gpuami.data.columns import Positions, read_array
 from gpuami.data.conversion import match_stacks, to_matrix
 from gpuami.data.inputs import InputTable
 from gpuami.data.schema import Schema
-from gpuami.devices.level import offsets, ranges
+from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.memory import pieces
 
 
@@ -72,7 +72,9 @@ class LazyMatrix:
         stacks = table.read(columns, columns, self.schema)
         return to_matrix(list(match_stacks(stacks, self.schema, exact=True)), columns, self.dtype).T
 
-    def take(self, rows: NDArray[Any], sizes: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
+    def take_by_node(
+        self, rows: NDArray[Any], sizes: NDArray[Any], columns: NDArray[Any]
+    ) -> NDArray[np.float64]:
         """Each row's value in its node's column. Node i has `columns[i]` and the next `sizes[i]` rows."""
         if self.is_array:
             return self._numbers(self.table.data[rows, columns.repeat(sizes)]).astype(np.float64)

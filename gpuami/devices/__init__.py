@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from gpuami.devices import auto, cuda
-from gpuami.devices.base import Device, Matrix
+from gpuami.devices.base import Device, Host, Matrix
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 
@@ -19,7 +19,7 @@ class DeviceError(RuntimeError, ValueError):
     """A device was asked for that cannot be used here."""
 
 
-def open_cpu(threads: int, memory_limit: int | None) -> Device:
+def open_cpu(threads: int, memory_limit: int | None) -> Host:
     try:
         from gpuami.devices.cpu.device import CpuDevice
     except Exception as error:  # a Numba that does not suit can raise anything on import
@@ -29,13 +29,13 @@ def open_cpu(threads: int, memory_limit: int | None) -> Device:
     return CpuDevice(threads, memory_limit)
 
 
-def open_numpy(threads: int, memory_limit: int | None, meter: auto.Meter | None = None) -> Device:
+def open_numpy(threads: int, memory_limit: int | None, meter: auto.Meter | None = None) -> Host:
     from gpuami.devices.numpy.device import NumpyDevice
 
     return NumpyDevice(threads, memory_limit, meter)
 
 
-def open_host(threads: int, memory_limit: int | None, numpy_seconds: float) -> Device:
+def open_host(threads: int, memory_limit: int | None, numpy_seconds: float) -> Host:
     """`cpu` if it pays for a job that would take NumPy so long."""
     if auto.account.pays_for_cpu(numpy_seconds):
         if attempt := auto.attempt.get():

@@ -1,16 +1,17 @@
 """A batch of nodes that are scanned and split together."""
 
-from copy import copy
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.idioms import lengths, listed_ranges, offsets, range_sums, ranges, repeat
+from gpuami.devices.memory import Memory
 from gpuami.rules.common import ADJUSTED_GAIN, Array, Nodes, Objective, Weights
 from gpuami.rules.expectation import x_log_x
-from gpuami.rules.lanes import where
 from gpuami.rules.weights import (
     bounded_scale,
     design_term,
@@ -21,47 +22,56 @@ from gpuami.rules.weights import (
     weight_of,
 )
 
-if TYPE_CHECKING:
-    from gpuami.devices.base import Device
-
 FEW_CLASSES = 4  # up to here, looking for equal class totals costs more than it saves
-
-
-def offsets(sizes: NDArray[Any]) -> NDArray[np.int64]:
-    """Where each of several ranges begins when they are laid end to end, and where the last ends."""
-    first = np.zeros(len(sizes) + 1, np.int64)
-    np.add.accumulate(sizes, out=first[1:], dtype=np.int64)
-    return first
-
-
-def ranges(
-    starts: NDArray[Any], sizes: NDArray[Any], first: NDArray[np.int64] | None = None
-) -> NDArray[np.int64]:
-    """Every position of each range in turn. `first` is `offsets(sizes)`, if that is at hand."""
-    first = offsets(sizes) if first is None else first
-    return np.arange(first[-1]) + (starts - first[:-1]).repeat(sizes)
+LONG_RANGE = 256  # from here, copying a slice beats listing its positions
 
 
 class Sums(NamedTuple):
-    """The sums of `Weights` over each segment, or each node."""
+    """The sums of `Weights` over each segment."""
 
     count: NDArray[np.int64]  # type: ignore[assignment]
     rows: NDArray[np.int64]
     square: NDArray[np.int64]
 
+    def scales(self, objective: Objective, first_class: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The `node_scale` of the nodes that have these segments."""
 
-class Lineage(NamedTuple):
-    """Each node's number in its tree, its parent's number, and how many children that parent has.
+        def of_nodes(of_segments: NDArray[np.int64]) -> NDArray[np.int64]:
+            """Running sums are quicker than `reduceat`. Their differences undo any wrapping around."""
+            return lengths(offsets(of_segments)[first_class])
 
-    `kept` is for a device to keep histograms in, from one level to the next.
+        weight, n_classes = weight_of(objective, self.count), lengths(first_class)
+        size = of_nodes(weight)
+        design = of_nodes(design_term(size.repeat(n_classes), weight, self.square))
+        return node_scale(size, of_nodes(self.square), design, n_classes)
+
+
+class Paths(NamedTuple):
+    """Where each node of a level stands in its growing tree. All but `key` are int64.
+
+    Attributes:
+        n_weak: The weak splits in a row just above it.
+        key: uint64, for a forest's draws.
+        number: Its own, among all the nodes that growth has made so far.
+        parent: Its parent's number. Each root has a negative one of its own.
     """
 
-    node: NDArray[np.int64]
+    depth: NDArray[np.int64]
+    n_weak: NDArray[np.int64]
+    key: NDArray[np.uint64]
+    number: NDArray[np.int64]
     parent: NDArray[np.int64]
-    n_siblings: NDArray[np.int64]
-    kept: dict[Any, Any]
+
+    @classmethod
+    def of_roots(cls, keys: NDArray[np.uint64], depth: int = 0) -> "Paths":
+        numbers = np.arange(len(keys))
+        return cls(np.full(len(keys), depth), np.zeros(len(keys), np.int64), keys, numbers, ~numbers)
+
+    def select(self, nodes: NDArray[Any]) -> "Paths":
+        return Paths._make(part[nodes] for part in self)
 
 
+@dataclass(eq=False)
 class Level:
     """Nodes, and their rows in order of (node, class).
 
@@ -74,35 +84,39 @@ class Level:
         classes: Each segment's class.
         totals: Each segment's number of rows.
         first_class: Node i's segments are `first_class[i]:first_class[i + 1]`.
+        weights: None if every row counts once.
+        known_sums: With weights, `sums`, if they need not be added up again.
+        growing: `paths`, in a growing tree.
+        kept: In a growing tree, where an engine may keep histograms from one level to the next.
         first_entry: Where each segment begins in `rows`.
         first_row: Where each node begins in `rows`.
         sizes: Each node's number of rows.
         n_classes: Each node's number of segments.
-        weights: None if every row counts once.
-        lineage: In a growing tree, where the nodes stand.
     """
 
-    def __init__(
-        self,
-        device: "Device",
-        objective: Objective,
-        rows: Array,
-        classes: NDArray[Any],
-        totals: NDArray[np.int64],
-        first_class: NDArray[np.int64],
-        weights: Weights | None = None,
-    ) -> None:
-        self.weights = weights
-        self.lineage: Lineage | None = None
-        self.device, self.objective, self.rows = device, objective, rows
-        self.classes, self.totals, self.first_class = classes, totals, first_class
-        self.first_entry = offsets(totals)
-        self.first_row = self.first_entry[first_class]
-        self.sizes = self.first_row[1:] - self.first_row[:-1]
-        self.n_classes = first_class[1:] - first_class[:-1]
+    device: Memory
+    objective: Objective
+    rows: Array
+    classes: NDArray[Any]
+    totals: NDArray[np.int64]
+    first_class: NDArray[np.int64]
+    weights: Weights | None = None
+    known_sums: Sums | None = None
+    growing: Paths | None = None
+    kept: dict[Any, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self.first_entry = offsets(self.totals)
+        self.first_row = self.first_entry[self.first_class]
+        self.sizes, self.n_classes = lengths(self.first_row), lengths(self.first_class)
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    @property
+    def paths(self) -> Paths:
+        """Outside a growing tree, the nodes count as roots."""
+        return self.growing or Paths.of_roots(np.zeros(len(self), np.uint64))
 
     @cached_property
     def segment_node(self) -> NDArray[np.int64]:
@@ -117,12 +131,14 @@ class Level:
     def device_first_entry(self) -> Array:
         return self.device.send(self.first_entry)[0]
 
-    @cached_property
+    @property
     def sums(self) -> Sums:
         if self.weights is None:
             return Sums(self.totals, self.totals, self.totals)
-        device, first = self.device, self.device_first_entry
-        return Sums(*(device.fetch(device.range_sums(part[self.rows], first)) for part in self.weights))
+        if self.known_sums is None:
+            added = (range_sums(part[self.rows], self.device_first_entry) for part in self.weights)
+            self.known_sums = Sums(*map(self.device.fetch, added))
+        return self.known_sums
 
     @cached_property
     def class_weights(self) -> NDArray[np.int64]:
@@ -133,20 +149,23 @@ class Level:
         """The sum over each node's segments."""
         return np.add.reduceat(of_segments, self.first_class[:-1])
 
+    def per_entry(self, of_segment: NDArray[Any]) -> Array:
+        """On the device, a value for each segment, repeated for each of its rows."""
+        values, sizes = self.device.send(of_segment, self.totals)
+        return repeat(values, sizes, int(self.first_row[-1]))
+
     @cached_property
     def scales(self) -> NDArray[np.float64]:
         """The weight of one effective row in each node."""
         if self.weights is None:
             return np.ones(len(self))
-        size, square = self.of_nodes(self.class_weights), self.sums.square
-        design = self.of_nodes(design_term(size[self.segment_node], self.class_weights, square))
-        scale = node_scale(size, self.of_nodes(square), design, self.n_classes)
+        scale = self.sums.scales(self.objective, self.first_class)
         if not self.objective.bounds_scale:
             return scale
-        node, rows = self.segment_node, self.of_nodes(self.sums.rows)
+        node, size, rows = self.segment_node, self.of_nodes(self.class_weights), self.of_nodes(self.sums.rows)
         mixed_weight, mixed_rows = mixing(size[node], self.class_weights), mixing(rows[node], self.sums.rows)
         bounded = bounded_scale(scale, size, self.of_nodes(mixed_weight), rows, self.of_nodes(mixed_rows))
-        return where(self.n_classes > 1, bounded, scale)
+        return np.where(self.n_classes > 1, bounded, scale)
 
     @cached_property
     def logs(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -193,53 +212,49 @@ class Level:
         """What each element of `rows` adds to a histogram, on the device; None if 1."""
         return None if self.weights is None else self.weights.count[self.rows]
 
-    def with_objective(self, objective: Objective) -> "Level":
-        """The same nodes under other settings of one criterion, sharing what is cached of the expected MI."""
-        other = copy(self)
-        other.objective, other.nodes = objective, self.nodes
+    def entries(self, nodes: NDArray[Any]) -> Array:
+        """On the device, the positions in `rows` of these nodes' rows."""
+        first = offsets(self.sizes[nodes])
+        starts, sent = self.device.send(self.first_row[nodes], first)
+        return listed_ranges(starts, sent, int(first[-1]))
+
+    def with_least_leaf(self, n_rows: int) -> "Level":
+        """The same nodes under another `min_samples_leaf`, sharing what is cached of the expected MI."""
+        other = replace(self, objective=self.objective._replace(min_samples_leaf=n_rows))
+        other.nodes, other.uncached_nodes = self.nodes, self.uncached_nodes
         return other
 
     def select(self, nodes: NDArray[Any]) -> "Level":
-        """The level made of these nodes, which may repeat."""
+        """The level made of the nodes that a mask marks, or of those listed, which may repeat."""
+        if nodes.dtype == bool:
+            return self if nodes.all() else self.select(nodes.nonzero()[0])
+        if self.device.xp is np and 0 < LONG_RANGE * len(nodes) <= self.sizes[nodes].sum():
+            rows = np.concatenate([self.rows[self.first_row[i] : self.first_row[i + 1]] for i in nodes])
+        else:
+            rows = self.rows[self.entries(nodes)]
         segments = ranges(self.first_class[nodes], self.n_classes[nodes])
-        rows = self.device.take_ranges(self.rows, self.first_row[nodes], self.sizes[nodes])
-        counts = self.classes[segments], self.totals[segments], offsets(self.n_classes[nodes])
-        level = Level(self.device, self.objective, rows, *counts, self.weights)
-        if self.lineage is not None:
-            level.lineage = Lineage(*(part[nodes] for part in self.lineage[:3]), self.lineage.kept)  # type: ignore[call-arg]
-        if self.weights is not None and "sums" in vars(self):
-            level.sums = Sums(*(part[segments] for part in self.sums))
-        return level
+        return replace(
+            self,
+            rows=rows,
+            classes=self.classes[segments],
+            totals=self.totals[segments],
+            first_class=offsets(self.n_classes[nodes]),
+            known_sums=self.known_sums and Sums(*(part[segments] for part in self.known_sums)),
+            growing=self.growing and self.growing.select(nodes),
+        )
 
 
-def join_levels(levels: list[Level]) -> Level:
+def join_levels(levels: Sequence[Level]) -> Level:
+    """Of one growing tree."""
     first, *others = levels
     if not others:
         return first
-    rows = first.device.xp.concatenate([level.rows for level in levels])
-    classes, totals, n_classes = map(
-        np.concatenate, zip(*((one.classes, one.totals, one.n_classes) for one in levels), strict=True)
+    return replace(
+        first,
+        rows=first.device.xp.concatenate([level.rows for level in levels]),
+        classes=np.concatenate([level.classes for level in levels]),
+        totals=np.concatenate([level.totals for level in levels]),
+        first_class=offsets(np.concatenate([level.n_classes for level in levels])),
+        known_sums=first.weights and Sums(*np.concatenate([level.sums for level in levels], axis=1)),
+        growing=Paths(*map(np.concatenate, zip(*(level.paths for level in levels), strict=True))),
     )
-    joined = Level(first.device, first.objective, rows, classes, totals, offsets(n_classes), first.weights)
-    if first.weights is not None:
-        joined.sums = Sums(*map(np.concatenate, zip(*(one.sums for one in levels), strict=True)))
-    return joined
-
-
-@dataclass(frozen=True)
-class Buckets:
-    """The rows of a level, each assigned to a (node, child, class).
-
-    Buckets are numbered in that order, so those that have rows are the next level's segments.
-
-    Attributes:
-        of_entry: On the device, the bucket of each element of `Level.rows`.
-        counts: The rows in each bucket.
-        child: Each bucket's child, numbered through the whole level.
-        segment: Each bucket's segment in the level that was split.
-    """
-
-    of_entry: Array
-    counts: NDArray[np.int64]
-    child: NDArray[np.int64]
-    segment: NDArray[np.int64]

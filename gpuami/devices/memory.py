@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from types import ModuleType
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +89,18 @@ class Budget:
     def cells(self, shares: int = 1) -> int:
         """The size of a batch, when `shares` of them are in memory at once."""
         return max(min(self.free // (BYTES_PER_CELL * shares), self.best_batch), SMALLEST_BATCH)
+
+
+class Memory(Protocol):
+    """The part of a `Device` that holds arrays."""
+
+    xp: ModuleType
+    threads: int
+    budget: Budget
+
+    def send(self, *arrays: NDArray[Any]) -> Sequence[Any]: ...
+
+    def fetch(self, array: Any) -> NDArray[Any]: ...
 
 
 def batches(costs: NDArray[Any], limit: int) -> Iterator[slice]:

@@ -41,7 +41,7 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         single = replace(
             forest, algorithm="ami", params=params, out_of_bag_accuracy=None, earned=None, baseline=None
         )
-        trees = (replace(single, trees=[tree]) for tree in forest.trees)
+        trees = (replace(single, trees=tree) for tree in forest.trees)
         return [
             AMITreeClassifier(**settings, prune=False)._adopt(trimmed(tree, tree.known_baseline))
             for tree in trees
@@ -55,4 +55,4 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         """The trees' `decision_path` side by side, and where each one starts, shape (trees + 1,)."""
         trees = self._model.trees
         paths = list(map(path_matrix, trees, self._apply(predict.end_nodes_by_tree, X).T))
-        return hstack(paths, format="csr"), np.cumsum([0, *(tree.n_nodes for tree in trees)])
+        return hstack(paths, format="csr"), trees.first_node.copy()

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from gpuami.exports.outline import outline
 from gpuami.exports.wording import NodeTexts
+from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF
 
 PALETTE = (
     *("#2f6fb0", "#e07b1a", "#2e9464", "#c9404d", "#8460b8"),

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from gpuami.data.schema import Kind, Schema
+from gpuami.devices.trees import Trees
 from gpuami.exports.wording import printable, value_text
-from gpuami.tree.tree import Tree
 
 Interval = tuple[float, float]
 ANY_VALUE = [(-math.inf, math.inf)]
@@ -72,7 +72,7 @@ def below(value: float) -> float:
     return math.nextafter(value, -math.inf)
 
 
-def child_conditions(tree: Tree, schema: Schema, node: int) -> dict[int, Condition]:
+def child_conditions(tree: Trees, schema: Schema, node: int) -> dict[int, Condition]:
     """The condition that leads to each child of a node, in the children's order. Empty for a leaf."""
     children = range(*tree.first_child[node : node + 2].tolist())
     if not children:

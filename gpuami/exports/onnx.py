@@ -6,6 +6,7 @@ are float32, which would not reproduce `predict`.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,20 +35,18 @@ def to_onnx(model: Model, *, feature_names: Iterable[Any] | None = None) -> "Mod
     is `X`, of shape (n, d).
     """
     model, graph = with_names(model, feature_names), _Graph()
-    sizes = [tree.n_nodes for tree in model.trees]
-    if 8 * len(model.classes) * sum(sizes) > MAX_BYTES or max(sizes) > MAX_NODES:
+    first = model.trees.first_node
+    if 8 * len(model.classes) * first[-1] > MAX_BYTES or np.diff(first).max() > MAX_NODES:
         raise ValueError("this model is too large for an ONNX file; train fewer or smaller trees")
     used = model.columns if len(model.columns) else np.zeros(1, np.intp)  # an input must give the row count
     read = _read_matrix if model.schema.names is None else _read_columns
     features, bits = read(graph, model, used.tolist())
-    branches = [branches_for(tree, model.schema, bits) for tree in model.trees]
-    ends = graph.add(
-        "ai.onnx.ml.TreeEnsembleRegressor", features, **ensemble_attributes(model, branches, used)
-    )
-    nodes = graph.add("Add", graph.cast(ends, np.int64), np.cumsum([0, *sizes[:-1]], dtype=np.int64))
-    by_tree = graph.add("Gather", np.concatenate([model.tree_outputs(tree) for tree in model.trees]), nodes)
+    trees = replace(model.trees, branches=branches_for(model.trees, model.schema, bits))
+    ends = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **ensemble_attributes(trees, used))
+    nodes = graph.add("Add", graph.cast(ends, np.int64), first[:-1])
+    by_tree = graph.add("Gather", np.concatenate([shares for _, shares in model.tree_outputs()]), nodes)
     total = graph.add("ReduceSum", by_tree, np.array([1], np.int64), keepdims=0)
-    probabilities = graph.add("Div", total, np.array(len(sizes), np.float64), output=OUTPUTS[1])
+    probabilities = graph.add("Div", total, np.array(len(trees), np.float64), output=OUTPUTS[1])
     labels = _labels(model)
     graph.add("Gather", labels, graph.add("ArgMax", probabilities, axis=1, keepdims=0), output=OUTPUTS[0])
     return graph.finish((labels.dtype, ["n"]), (np.float64, ["n", len(labels)]))

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.trees import Trees
 from gpuami.exports.conditions import below
 from gpuami.rules.common import LEAF, STOP, Branches
-from gpuami.tree.model import Model
-from gpuami.tree.tree import Tree
 
 
 class Test(NamedTuple):
@@ -28,9 +27,9 @@ class Test(NamedTuple):
     nan_is_true: bool = False
 
 
-def ensemble_attributes(model: Model, branches: list[Branches], used: NDArray[np.intp]) -> dict[str, Any]:
+def ensemble_attributes(forest: Trees, used: NDArray[np.intp]) -> dict[str, Any]:
     """The operator takes the `used` columns. Its target i is the node at which a row ends in tree i."""
-    trees = [_BinaryTree(*pair, used).nodes for pair in zip(model.trees, branches, strict=True)]
+    trees = [_BinaryTree(tree, used).nodes for tree in forest]
     nodes = [(t, i, node) for t, tree in enumerate(trees) for i, node in enumerate(tree)]
     leaves = [(t, i, node) for t, i, node in nodes if isinstance(node, int)]
     tests = [node if isinstance(node, Test) else Test() for _, _, node in nodes]
@@ -72,7 +71,7 @@ def _segments(branches: Branches, node: int) -> tuple[list[tuple[float, int]], i
 class _BinaryTree:
     """`nodes` has a `Test` for each inner node, and for each leaf the original node that its rows end at."""
 
-    def __init__(self, tree: Tree, branches: Branches, used: NDArray[np.intp]) -> None:
+    def __init__(self, tree: Trees, used: NDArray[np.intp]) -> None:
         self.is_leaf: list[bool] = (tree.column == LEAF).tolist()
         self.nodes: list[Test | int] = []
         self.places: dict[int, int] = {}  # of each original split's first test
@@ -80,7 +79,7 @@ class _BinaryTree:
         self._place(0)
         while self.pending:
             node = self.pending.pop()
-            self._add_split(node, int(used.searchsorted(tree.column[node])), *_segments(branches, node))
+            self._add_split(node, int(used.searchsorted(tree.column[node])), *_segments(tree.branches, node))
 
     def _append(self, node: Test | int) -> int:
         self.nodes.append(node)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuami.data.phrases import counted
+from gpuami.devices.trees import Trees
 from gpuami.exports.conditions import Condition, child_conditions
+from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF, Tree
 
 # If not all of a node's children fit, at most this many of the largest are shown.
 _FEW_CHILDREN = 8
@@ -50,7 +51,7 @@ def outline(model: Model, max_depth: int | None = None, max_nodes: int | None = 
     return entries
 
 
-def _shown(tree: Tree, max_depth: int | None, max_nodes: int | None) -> list[bool]:
+def _shown(tree: Trees, max_depth: int | None, max_nodes: int | None) -> list[bool]:
     n_shallow = tree.n_nodes if max_depth is None else tree.levels[min(max_depth, tree.depth)].stop
     if max_nodes is None or n_shallow <= max_nodes:
         return (np.arange(tree.n_nodes) < n_shallow).tolist()
@@ -66,7 +67,7 @@ def _shown(tree: Tree, max_depth: int | None, max_nodes: int | None) -> list[boo
     return shown
 
 
-def leaves_below(tree: Tree) -> list[int]:
+def leaves_below(tree: Trees) -> list[int]:
     """The number of leaves at or below each node."""
     leaves, parent = (tree.column == LEAF).astype(int).tolist(), tree.parent.tolist()
     for node in range(tree.n_nodes - 1, 0, -1):

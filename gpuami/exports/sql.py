@@ -20,7 +20,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuami.devices.trees import Trees
 from gpuami.exports.conditions import ANY_VALUE, Condition, Interval, below, child_conditions
 from gpuami.exports.dialects import Dialect, dialect_named
 from gpuami.exports.outline import leaves_below
@@ -28,7 +30,6 @@ from gpuami.exports.predicates import COLUMN_TYPES, SqlColumn, chain
 from gpuami.exports.wording import class_texts, printable, with_names
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
-from gpuami.tree.tree import Tree
 
 # An inner CASE lets a row skip a whole subtree. Beyond this many, pending tests are joined by AND.
 MAX_NESTING = 6
@@ -79,7 +80,7 @@ def _select_tree(model: Model, dialect: Dialect, source: str, kept: list[str], p
     selected = [f"t.{name}" for name in kept]
     selected.append(f"{cases.write(model.tree, [classes[i] for i in model.node_classes])} AS prediction")
     if proba:
-        selected += map("{} AS {}".format, cases.probabilities(model.tree), proba)
+        selected += map("{} AS {}".format, cases.probabilities(*next(model.tree_outputs())), proba)
         selected.append(f"{cases.write(model.tree, list(map(str, range(model.tree.n_nodes))))} AS leaf")
     return f"SELECT {', '.join(selected)}\nFROM {source} AS t"
 
@@ -88,7 +89,8 @@ def _select_forest(model: Model, dialect: Dialect, source: str, kept: list[str],
     """A subquery averages the trees as p0, p1 and so on; the outer query takes the first largest."""
     cases, means = _Cases(model, dialect), [f"p{i}" for i in range(len(model.classes))]
     inner = [f"t.{name} AS k{i}" for i, name in enumerate(kept)]
-    for mean, terms in zip(means, zip(*map(cases.probabilities, model.trees), strict=True), strict=True):
+    by_tree = [cases.probabilities(*outputs) for outputs in model.tree_outputs()]
+    for mean, terms in zip(means, zip(*by_tree, strict=True), strict=True):
         inner.append(f"({chain(' + ', list(terms), MAX_TERMS)}) / {len(terms)} AS {mean}")
     *firsts, last = map(dialect.label, model.classes)
     # The first class that no later one exceeds is the first largest.
@@ -105,11 +107,9 @@ def _select_forest(model: Model, dialect: Dialect, source: str, kept: list[str],
 
 def _tested_columns(model: Model, dialect: Dialect) -> dict[int, SqlColumn]:
     schema, intervals = model.schema, defaultdict[int, list[Interval]](list)
-    for tree in model.trees:
-        branches = tree.branches
-        tested = tree.column.repeat(np.diff(branches.first)).tolist()
-        for column, low, high in zip(tested, branches.low.tolist(), branches.high.tolist(), strict=True):
-            intervals[column].append((low, high))
+    tested, (_, lows, highs, _, _) = model.trees.branch_columns, model.trees.branches
+    for column, low, high in zip(tested.tolist(), lows.tolist(), highs.tolist(), strict=True):
+        intervals[column].append((low, high))
     return {j: COLUMN_TYPES[schema.kinds[j]](dialect, schema, j, intervals[j]) for j in sorted(intervals)}
 
 
@@ -129,26 +129,24 @@ class _Cases:
 
     def __init__(self, model: Model, dialect: Dialect) -> None:
         self.model, self.dialect, self.columns = model, dialect, _tested_columns(model, dialect)
-        validation = _validation(model, dialect, self.columns)
-        # A caller may select any one column of the query, so each has the validation, in its first CASE.
-        first = next((tree for tree in model.trees if tree.n_nodes > 1), None)
-        self.lines = {
-            tree: [*(validation if tree is first else ()), *self._clauses(tree)] for tree in model.trees
-        }
+        self.validation, self.lines = _validation(model, dialect, self.columns), dict[Trees, list[Line]]()
 
-    def write(self, tree: Tree, results: list[str]) -> str:
+    def write(self, tree: Trees, results: list[str]) -> str:
         """The expression that gives `results[node]` for a row that ends at that node."""
         if tree.n_nodes == 1:
             return results[0]
+        if tree not in self.lines:
+            # A caller may select any one column of the query, so each has the validation, in its first CASE.
+            self.lines[tree] = [*(() if self.lines else self.validation), *self._clauses(tree)]
         lines = (text if node is None else f"{text} {results[node]}" for text, node in self.lines[tree])
         return "\n".join(["CASE", *lines, "END"])
 
-    def probabilities(self, tree: Tree) -> list[str]:
+    def probabilities(self, tree: Trees, shares: NDArray[np.float64]) -> list[str]:
         """An expression for each class."""
-        literals = (list(map(self.dialect.number, p)) for p in self.model.tree_outputs(tree).T.tolist())
+        literals = (list(map(self.dialect.number, p)) for p in shares.T.tolist())
         return [self.dialect.as_double.format(self.write(tree, results)) for results in literals]
 
-    def _clauses(self, tree: Tree) -> Iterator[Line]:
+    def _clauses(self, tree: Trees) -> Iterator[Line]:
         schema, leaves = self.model.schema, leaves_below(tree)
         for_doubles = replace(tree, branches=branches_for(tree, schema))
 

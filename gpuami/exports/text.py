@@ -11,8 +11,8 @@ from gpuami.data.phrases import counted
 from gpuami.exports.conditions import Condition, child_conditions
 from gpuami.exports.outline import outline
 from gpuami.exports.wording import NodeTexts, printable, with_names
+from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF
 
 # Deeper lines state their depth instead, so that the text does not grow quadratically.
 _MAX_INDENT = 32
@@ -62,7 +62,7 @@ def to_text(
 
 
 def _forest_summary(model: Model) -> str:
-    leaves = np.mean([tree.n_leaves for tree in model.trees])
+    leaves = model.trees.n_leaves / len(model.trees)
     lines = [
         f"Forest of {counted(len(model.trees), 'tree')} on {counted(model.schema.n_columns, 'column')}"
         f" and {counted(len(model.classes), 'class', 'classes')}",

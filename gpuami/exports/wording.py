@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gpuami.data.labels import label_text
 from gpuami.data.phrases import counted
 from gpuami.data.schema import Kind, Schema
+from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF
 
 # Controls, line separators, overrides of the writing direction, and what XML or UTF-8 cannot hold.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")

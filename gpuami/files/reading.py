@@ -21,11 +21,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
-from gpuami.data.labels import read_column
+from gpuami.data.labels import MOST_PLAIN_CLASSES, read_column
 from gpuami.data.phrases import counted
 from gpuami.data.schema import PERCENT, Kind, Notation, Schema
 from gpuami.files.cells import ColumnReader, ModelColumnReader, UnreadableCellsError
-from gpuami.files.dataset import MOST_PLAIN_CLASSES, Dataset, RowReader
+from gpuami.files.dataset import Dataset, RowReader
 from gpuami.files.date_columns import DateReader
 from gpuami.files.features import feature_table
 from gpuami.files.genotypes import Genotypes, match_variants

@@ -205,6 +205,16 @@ class Branches(NamedTuple):
     missing: Array
 
 
+class ClassCounts(NamedTuple):
+    """Those arrays of `Trees`, with `evidence` as float64."""
+
+    parent: Array
+    column: Array
+    count_first: Array
+    count_class: Array
+    evidence: Array
+
+
 class Csr(NamedTuple):
     """A sparse matrix in canonical CSR form, with at least one element in `indices` and `data`."""
 

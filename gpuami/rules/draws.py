@@ -6,7 +6,7 @@ neither the device nor the order in which nodes are grown can change a forest.
 
 from typing import NamedTuple
 
-from numpy import minimum, uint64
+from numpy import int32, minimum, uint64, zeros
 
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import Lane, any_lane, int64, to_unsigned, where
@@ -25,7 +25,7 @@ class ColumnDraws(NamedTuple):
     Attributes:
         shuffles: int32. Orders of all `n_columns`, end to end.
         steps: int64. The steps that reach every place, being prime to `n_columns`.
-        per_node: How many columns a node draws at first.
+        per_node: How many columns a node draws at first; 0 if it searches them all.
     """
 
     shuffles: Array
@@ -34,6 +34,10 @@ class ColumnDraws(NamedTuple):
     n_steps: int
     n_columns: int
     per_node: int
+
+    @classmethod
+    def every_column(cls, n_columns: int) -> "ColumnDraws":
+        return cls(zeros(1, int32), zeros(1, int64), 1, 1, n_columns, 0)
 
 
 class ColumnOrder(NamedTuple):
@@ -61,6 +65,13 @@ def column_order(draws: ColumnDraws, key: Lane) -> ColumnOrder:
     step = draws.steps[number_below(key * GOLDEN, draws.n_steps)]
     shuffle = number_below(key << HALF_WORD, draws.n_shuffles) * draws.n_columns
     return ColumnOrder(shuffle, number_below(key, draws.n_columns), step)
+
+
+def next_draws(draws: ColumnDraws, n_drawn: int) -> int:
+    """How many columns a node has searched after another round, if so many offered no split."""
+    return (
+        min(max(REDRAW * n_drawn, draws.per_node), draws.n_columns) if draws.per_node > 0 else draws.n_columns
+    )
 
 
 def drawn_column(draws: ColumnDraws, order: ColumnOrder, number: Lane) -> Lane:

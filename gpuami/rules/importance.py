@@ -7,17 +7,8 @@ not divided by the rows, so a split earns in proportion to the rows that reach i
 
 from typing import NamedTuple
 
-from gpuami.rules.common import LEAF, Array
-
-
-class Classes(NamedTuple):
-    """Those arrays of some trees, numbered through them all, and the `evidence` for each count."""
-
-    parent: Array
-    column: Array
-    count_first: Array
-    count_class: Array
-    evidence: Array
+from gpuami.rules.common import LEAF, Array, ClassCounts
+from gpuami.rules.lanes import int64
 
 
 class Unseen(NamedTuple):
@@ -28,7 +19,7 @@ class Unseen(NamedTuple):
 
 
 def count_unseen(
-    trees: Classes, roots: Array, ends: Array, labels: Array, weights: Array, listed: Array, out: Unseen
+    trees: ClassCounts, ends: Array, labels: Array, weights: Array, listed: Array, out: Unseen
 ) -> None:
     """Adds each row to the leaf at which it ends, and to its class in the nearest node that has it.
 
@@ -41,7 +32,7 @@ def count_unseen(
             listed[n_listed] = row
             n_listed += ends[tree, row] >= 0
         for i in range(n_listed):
-            node, label, weight = roots[tree] + ends[tree, listed[i]], labels[listed[i]], weights[listed[i]]
+            node, label, weight = int64(ends[tree, listed[i]]), labels[listed[i]], weights[listed[i]]
             if trees.column[node] != LEAF:
                 continue
             out.size[node] += weight
@@ -53,7 +44,7 @@ def count_unseen(
                 node = -1 if trees.count_class[at] == label else trees.parent[node]
 
 
-def earn(tree: Classes, unseen: Unseen, place: Array, earned: Array) -> None:
+def earn(tree: ClassCounts, unseen: Unseen, place: Array, earned: Array) -> None:
     """Sums `unseen` up the tree, and adds to `earned` what each node's split earns.
 
     `place` is working space, with an element for each count.

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from numpy import minimum
 
-from gpuami.rules.common import Array, Histograms, Nodes, Objective
+from gpuami.rules.common import Array, Objective
 from gpuami.rules.expectation import LN2, logarithm_of
 from gpuami.rules.lanes import Lane, int64, to_float
-from gpuami.rules.weights import in_weight, weight_of
+from gpuami.rules.weights import in_weight
 
 POWER_STEPS = 4
 FEW_VALUES = 7  # a categorical column with more is *wide*
@@ -45,52 +45,63 @@ def subset_penalty(objective: Objective, scale: Lane, n_values: Lane) -> Lane:
     return in_weight(objective, scale, penalty * objective.is_penalised)
 
 
-def list_values(objective: Objective, cells: Histograms, space: Categories) -> int:
-    """Fills `first_cell` and `weight` from the first group of one lane, and returns the number of values."""
+def list_values(space: Categories, value: Array, n_cells: int) -> int:
+    """Fills `first_cell` from each cell's value, and returns the number of values."""
     n_values = 0
-    for cell in range(cells.first[1]):
-        if cell == 0 or cells.value[cell] != cells.value[cell - 1]:
-            space.first_cell[n_values], space.weight[n_values] = cell, 0.0
+    for cell in range(n_cells):
+        if cell == 0 or value[cell] != value[cell - 1]:
+            space.first_cell[n_values] = cell
             n_values += 1
-        space.weight[n_values - 1] += weight_of(objective, cells.count[cell])
-    space.first_cell[n_values] = cells.first[1]
+    space.first_cell[n_values] = n_cells
     return n_values
 
 
-def project(objective: Objective, cells: Histograms, space: Categories, n_values: int) -> None:
-    """Places each value by its class shares times `direction`."""
-    for value in range(n_values):
-        place = 0.0
-        for cell in range(space.first_cell[value], space.first_cell[value + 1]):
-            share = weight_of(objective, cells.count[cell]) / space.weight[value]
-            place += share * space.direction[cells.label[cell]]
-        space.place[value] = place
-
-
 def place_values(
-    objective: Objective, nodes: Nodes, node: int, cells: Histograms, space: Categories, n_values: int
+    space: Categories, label: Array, count: Array, weight_shift: int, values: Lane, classes: Lane
 ) -> None:
-    """Fills `place`, by power iteration from the commonest class. `category_order` gives the same bits."""
-    first_class = nodes.first_class[node]
-    n_classes = nodes.first_class[node + 1] - first_class
-    commonest = 0
-    for label in range(n_classes):
-        space.direction[label] = 0.0
-        if nodes.totals[first_class + label] > nodes.totals[first_class + commonest]:
-            commonest = label
+    """Fills `place` for one node's values, by power iteration from its commonest class.
+
+    `label` and `count` are each cell's, and `values` is a range. `classes` is an array of class totals, the
+    position there of the node's first, and their number.
+    """
+    start, stop = values
+    totals, first_class, n_classes = classes
+    commonest, size = 0, 0
+    for own in range(n_classes):
+        space.direction[own], size = 0.0, size + totals[first_class + own]
+        if totals[first_class + own] > totals[first_class + commonest]:
+            commonest = own
     space.direction[commonest if n_classes > 2 else 1] = 1.0
-    project(objective, cells, space, n_values)
-    for _ in range(POWER_STEPS * (n_classes > 2)):
+    for value in range(start, stop):
+        space.weight[value] = 0.0
+        for cell in range(space.first_cell[value], space.first_cell[value + 1]):
+            space.weight[value] += count[cell] >> weight_shift
+    for steps_left in range(POWER_STEPS * (n_classes > 2), -1, -1):
         mean = 0.0
-        for value in range(n_values):
-            mean += space.place[value] * space.weight[value]
-        mean /= nodes.size[node]
-        for label in range(n_classes):
-            space.direction[label] = 0.0
-        for value in range(n_values):
+        for value in range(start, stop):
+            place = 0.0
             for cell in range(space.first_cell[value], space.first_cell[value + 1]):
-                weight = to_float(weight_of(objective, cells.count[cell]))
-                space.direction[cells.label[cell]] += weight * (space.place[value] - mean)
-        for label in range(n_classes):
-            space.direction[label] /= nodes.totals[first_class + label]
-        project(objective, cells, space, n_values)
+                place += (count[cell] >> weight_shift) / space.weight[value] * space.direction[label[cell]]
+            space.place[value] = place
+            mean += place * space.weight[value]
+        if steps_left > 0:
+            for own in range(n_classes):
+                space.direction[own] = 0.0
+            for value in range(start, stop):
+                for cell in range(space.first_cell[value], space.first_cell[value + 1]):
+                    offset = space.place[value] - mean / size
+                    space.direction[label[cell]] += to_float(count[cell] >> weight_shift) * offset
+            for own in range(n_classes):
+                space.direction[own] /= totals[first_class + own]
+
+
+def place_each(
+    space: Categories, label: Array, count: Array, weight_shift: int, first_value: Array, classes: Lane
+) -> None:
+    """The same for each node of a level that has values enough. `classes` is its totals and `first_class`."""
+    totals, first_class = classes
+    for node in range(len(first_value) - 1):
+        values = first_value[node], first_value[node + 1]
+        if values[1] - values[0] >= FEWEST_VALUES:
+            own = totals, first_class[node], first_class[node + 1] - first_class[node]
+            place_values(space, label, count, weight_shift, values, own)

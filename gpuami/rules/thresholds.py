@@ -5,7 +5,7 @@ again, with all lower rows as one value and all higher rows as another.
 """
 
 import numpy as np
-from numpy import absolute, inf, nextafter, rint
+from numpy import absolute, inf, maximum, nextafter, rint
 
 from gpuami.rules.common import Array, BinEdges
 from gpuami.rules.lanes import Lane, where
@@ -28,6 +28,14 @@ def lower_edge(bins: BinEdges, column: Lane, code: Lane) -> Lane:
 def holds_one_value(bins: BinEdges, column: Lane, code: Lane) -> Lane:
     """Such a bin need not be sorted, and it may hold most of the rows."""
     return nextafter(lower_edge(bins, column, code), inf) == bins.edges[bins.first[column] + code]
+
+
+def window_of(bins: BinEdges, column: Lane, low: Lane, high: Lane) -> Lane:
+    """The first and the last of the bins whose rows are sorted, for a cut between these codes."""
+    is_whole = low == WHOLE_COLUMN
+    first = low + holds_one_value(bins, column, maximum(low, 0))
+    last = high - holds_one_value(bins, column, maximum(high, 0))
+    return where(is_whole, 0, first), where(is_whole, bins.size[column] - 1, last)
 
 
 def midway(decimals: Array, low: Lane, high: Lane) -> Lane:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.devices.base import Device
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
 from gpuami.rules.common import MISSING, Objective
 from gpuami.scoring.evaluator import filled_cells
@@ -40,7 +41,7 @@ class ColumnSubset:
                 continue
             size = block.codes.nbytes * wanted.mean() if isinstance(block, DenseBlock) else block.bins.nbytes
             if not wanted.all() and copied + size <= room:
-                (reached,) = device.reach([block])
+                (reached,) = device.store.reach([block])
                 block, copied = narrow(device, reached, wanted), copied + int(size)
             blocks.append(block)
         budget.reserve("a copy of some columns", copied)
@@ -57,7 +58,7 @@ class ColumnSubset:
     def scores(self, level: Level) -> NDArray[np.float64]:
         """Shape (nodes, count). A pair with no split to offer scores 0."""
         scores = np.zeros((len(level), self.count + 1, 1))
-        self.device.every_split(self.blocks, level, scores)
+        self.device.search(self.blocks, level, scores)
         return scores[:, :-1, 0]
 
 

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix, columns_by
+from gpuami.data.binning import columns_by
 from gpuami.data.weights import Weighting
+from gpuami.devices.arrays.histogram import WIDEST_TABLE
 from gpuami.devices.base import Device
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock, SparseBlock
-from gpuami.devices.histogram import WIDEST_TABLE
+from gpuami.devices.idioms import sum_by
 from gpuami.devices.memory import BYTES_PER_CELL, SMALLEST_BATCH, batches, pieces
 from gpuami.rules.common import Objective
 from gpuami.scoring.evaluator import first_level
@@ -139,10 +141,10 @@ class Counter:
             found = [np.pad(counts, (0, n_segments * lanes * (block.missing < 0)))]
         else:
             keys = device.xp.minimum(block.codes[:, positions][self.rows].astype(np.int64), missing)
-            keys = keys * n_segments + device.per_entry(level, np.arange(n_segments))[:, None]
+            keys = keys * n_segments + level.per_entry(np.arange(n_segments))[:, None]
             keys, size = (keys * lanes + device.xp.arange(lanes)).ravel(), (missing + 1) * n_segments * lanes
             amounts = device.send(*(part[self.order].astype(np.int64) for part in self.groups.amounts))
-            found = [device.fetch(device.sum_by(keys, size, part.repeat(lanes))) for part in amounts]
+            found = [device.fetch(sum_by(device.xp, keys, size, part.repeat(lanes))) for part in amounts]
         return [self._lay_out(part.reshape(-1, n_segments, lanes)) for part in found]
 
     def dense_jobs(self, block: DenseBlock, n_values: NDArray[np.int64]) -> Iterator[Job]:
@@ -210,7 +212,7 @@ def map_counts(
     """Calls a function, on the host's threads, with batches that between them hold each column once."""
     device, host = binned.device, binned.device.host
     counter, cells = Counter(device, objective, groups), batch_cells(host)
-    for block in device.reach(binned.blocks):
+    for block in binned.reached():
         if isinstance(block, DenseBlock):
             jobs = counter.dense_jobs(block, binned.bins.size[block.columns])
         else:

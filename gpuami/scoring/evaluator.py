@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.data.columns import factorize_sorted
 from gpuami.data.weights import Weighting
+from gpuami.devices.arrays.histogram import plan_histograms
 from gpuami.devices.base import Device, Matrix, is_sparse
-from gpuami.devices.histogram import plan_histograms
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.idioms import bincount
 from gpuami.devices.level import Level
 from gpuami.devices.memory import BYTES_PER_ROW
 from gpuami.rules.common import ARITHMETIC, GEOMETRIC, MAX, MIN, PER_ROW, PER_SPLIT_INFO, Objective, Weights
@@ -47,10 +48,11 @@ def make_objective(
     # The finest unit at which sums of a few x ln x still fit in 63 bits.
     size = n_rows if weighting is None else weighting.total
     unit = 2.0 ** min(61 - math.ceil(math.log2(size * math.log(size + 1) + 1)), 48)
-    x_log_x = device.log_table(n_rows if weighting is None else max(n_rows, min(size, SUMMED_ROWS)), unit)
+    x_log_x, small_nodes = device.score_tables(
+        n_rows if weighting is None else max(n_rows, min(size, SUMMED_ROWS)), unit
+    )
     is_gini, is_adjusted = criterion == "gini", criterion == "ami"
     terms = device.xp.arange(n_rows + 1, dtype=np.int64) ** 2 if is_gini else x_log_x
-    small_nodes = device.small_node_table(unit) if is_adjusted else None
     return Objective(
         x_log_x,
         terms,
@@ -82,7 +84,7 @@ def first_level(
         payload, bucket = (
             (device.xp.arange(len(rows), dtype=np.int32), classes) if is_sent else device.send(rows, classes)
         )
-        counts = device.fetch(device.bincount(bucket, int(classes.max()) + 1)).astype(np.int64)
+        counts = device.fetch(bincount(bucket, int(classes.max()) + 1)).astype(np.int64)
         segments = np.flatnonzero(counts).astype(np.int32)
         first_class = np.array([0, len(segments)])
     else:
@@ -117,7 +119,7 @@ def filled_cells(binned: BinnedMatrix, level: Level) -> Iterator[tuple[NDArray[A
     A pair of a sparse block that stores nothing has no cells here: all its rows hold 0.
     """
     device = binned.device
-    for block in device.reach(binned.blocks):
+    for block in binned.reached():
         for job in plan_histograms(device, block, level, device.budget.cells()):
             histograms = job()
             node, first, value, label, count, column = map(device.fetch, histograms[:6])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, Edges, dense_edges, sparse_edges
-from gpuami.data.binning import BinnedMatrix, bin_blocks, bin_matrix, carry_over, join_edges
+from gpuami.data.binning import bin_blocks, bin_matrix, carry_over, join_edges
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
@@ -19,8 +19,10 @@ from gpuami.data.schema import Schema
 from gpuami.data.sparse import drop_empty_columns
 from gpuami.devices import Hardware
 from gpuami.devices.base import is_sparse
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock
-from gpuami.devices.level import Level, offsets, ranges
+from gpuami.devices.idioms import offsets, ranges
+from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import MULTIWAY, Objective
 from gpuami.scoring.counts import Counts, Groups, map_counts
@@ -95,7 +97,7 @@ class BinnedDataset:
         for block in binned.blocks:
             (incomplete if self.omit_missing and has_missing(binned, block) else complete).append(block)
         of_nodes = np.zeros((len(self.level), len(binned.exact), 1))
-        binned.device.every_split(complete if groups.is_even else binned.blocks, self.level, of_nodes)
+        binned.device.search(complete if groups.is_even else binned.blocks, self.level, of_nodes)
         scores = np.zeros((groups.shape[1], len(binned.exact)))
         scores[groups.sums[0].any(axis=0)] = of_nodes[..., 0]
         if incomplete:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import categorical_mask
 from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
-from gpuami.devices.base import Device
+from gpuami.devices.base import Host
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.rules.common import Objective
 from gpuami.scoring.counts import Counter, Counts, Groups, Mask, batch_cells, map_counts
@@ -121,7 +121,7 @@ def zero_lines(binned: BinnedMatrix) -> NDArray[np.intp]:
     return np.where(bins.edges[bins.first + line.clip(max=bins.size - 1)] == 0, line, -1)
 
 
-def scoring(host: Device, objective: Objective, design: Design, out: NDArray[np.float64]) -> Use:
+def scoring(host: Host, objective: Objective, design: Design, out: NDArray[np.float64]) -> Use:
     """A function that writes the scores of tables of the target's classes to `out`."""
     scorer = TableScorer(host, objective, design.by_comparison(design.groups.sums[0, ..., None])[..., 0])
     lines = slice(-1 if design.omit_missing else None)

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuami.data.labels import encode_labels, warn_if_misaligned
 from gpuami.devices import Hardware
+from gpuami.devices.arrays.histogram import listed_histograms, tally
 from gpuami.devices.auto import restartable
-from gpuami.devices.histogram import bits, listed_histograms, tally
+from gpuami.devices.idioms import bits
 from gpuami.devices.level import Level
 from gpuami.rules.common import MULTIWAY, SCORE
 from gpuami.scoring.evaluator import AVERAGES, check_choice, make_objective

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
+from gpuami.devices.arrays.sampling import gather
+from gpuami.devices.base import Device
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import pieces
@@ -72,13 +74,13 @@ def node_planes(binned: BinnedMatrix, level: Level, columns: NDArray[np.intp]) -
     place = np.full(len(binned.exact), -1)
     place[columns] = np.arange(len(columns))
     bits = np.empty((len(columns), GROUPS - 1, segments.first_word[-1]), np.uint64)
-    for block in device.reach(binned.blocks):
+    for block in binned.reached():
         wanted = np.flatnonzero(place[block.columns] >= 0).astype(np.int32)
         width = (
             block.width if isinstance(block, DenseBlock) else int(binned.bins.size[block.columns].max()) + 1
         )
         for part in pieces(len(wanted), 8 * device.host.budget.cells() // max(n_rows, width)):
-            codes = device.fetch(device.gather(block, level, wanted[None, part], width))
+            codes = device.fetch(gather(block, level, wanted[None, part], width))
             if level.weights is not None:
                 codes = codes.repeat(device.fetch(level.weights.rows[level.rows]), axis=0)
             groups = coarsen(codes, width, block.split_type == THRESHOLD)
@@ -95,7 +97,7 @@ def own_gains(band: Band, x_log_x: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def best_node_pairs(
-    level: Level, columns: NDArray[np.intp], bits: NDArray[np.uint64], count: int
+    device: Device, level: Level, columns: NDArray[np.intp], bits: NDArray[np.uint64], count: int
 ) -> NodePairs:
     """Up to `count` pairs, and fewer if the others fall well short of ln(the pairs that were tried).
 
@@ -104,9 +106,9 @@ def best_node_pairs(
         columns: Those to try, ascending; two or more.
         bits: Their `node_planes`.
     """
-    device, objective, n_rows = level.device, level.objective, int(level.sums.rows.sum())
+    objective, n_rows = level.objective, int(level.sums.rows.sum())
     if len(objective.x_log_x) <= n_rows:
-        objective = objective._replace(x_log_x=device.log_table(n_rows, objective.unit))
+        objective = objective._replace(x_log_x=device.score_tables(n_rows, objective.unit)[0])
     band = make_band(Packed(columns, bits, ColumnKind(GROUPS)), segments_of(level))
     bands = BandPair(band, band, len(level.totals))
     planes, unit = Planes(*device.send(*bands.arrays)), objective.unit

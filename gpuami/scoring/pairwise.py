@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule
-from gpuami.data.binning import BinnedMatrix, bin_matrix, carry_over
+from gpuami.data.binning import bin_matrix, carry_over
 from gpuami.data.intake import learn_table
 from gpuami.data.schema import Kind, Schema
 from gpuami.devices import Hardware
+from gpuami.devices.arrays.sampling import gather
 from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.idioms import count_per_row
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget, pieces
 from gpuami.rules.common import MULTIWAY, Objective
@@ -43,7 +46,7 @@ def whole_columns(
     whole = np.ones(len(columns), bool)
     for part in pieces(len(columns), 4 * device.budget.cells() // len(rows)):
         values = device.sample(matrix, rows, columns[part])
-        whole[part] = device.fetch(device.count_per_row(device.xp.floor(values) < values)) == 0
+        whole[part] = device.fetch(count_per_row(device.xp.floor(values) < values)) == 0
     return columns[whole]
 
 
@@ -73,8 +76,8 @@ def as_classes(binned: BinnedMatrix, objective: Objective, start: int, stop: int
     for kept in binned.blocks:
         positions = np.flatnonzero((start <= kept.columns) & (kept.columns < stop)).astype(np.int32)
         if len(positions):
-            (block,), width = device.reach([kept]), int(binned.bins.size[kept.columns].max()) + 1
-            gathered = device.gather(block, everyone, positions[None], width)
+            (block,), width = device.store.reach([kept]), int(binned.bins.size[kept.columns].max()) + 1
+            gathered = gather(block, everyone, positions[None], width)
             codes[kept.columns[positions] - start] = device.fetch(gathered).T
     rows = np.tile(np.arange(n, dtype=np.int32), k)
     return first_level(device, objective, rows, codes.ravel(), np.arange(k).repeat(n))

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.data.columns import factorize_sorted
 from gpuami.data.weights import Weighting
-from gpuami.devices.base import Device
+from gpuami.devices.base import Host
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.rules.common import Objective
 from gpuami.rules.expectation import SUMMED_ROWS
 from gpuami.scoring.counts import Counts, Floats, Groups, Mask, map_counts, total
@@ -50,7 +50,7 @@ def target_cuts(design: Design) -> list[int]:
     return sorted({int(np.abs(shares - share).argmin()) + 1 for share in TARGET_CUTS}) if is_cut else []
 
 
-def rows_objective(host: Device, target: Target) -> Objective:
+def rows_objective(host: Host, target: Target) -> Objective:
     """For tables of rows. Many repeats of few rows get their logarithms computed, not listed."""
     n_rows, weighting, repeats = len(target.listed), target.weighting, None
     if weighting and weighting.has_repeats and n_rows > SUMMED_ROWS:
@@ -69,7 +69,7 @@ class Information:
     """
 
     def __init__(
-        self, host: Device, objective: Objective, groups: Groups, cuts: list[int], omit_missing: bool
+        self, host: Host, objective: Objective, groups: Groups, cuts: list[int], omit_missing: bool
     ) -> None:
         self.cuts, self.omit_missing, self.unit = cuts, omit_missing, objective.unit
         self.scales = None if groups.is_even else scales_of(groups.sums[0], groups.sums[-1])[:, None]
@@ -140,7 +140,7 @@ class Candidates:
         """Shape (d,)."""
         groups, level = Groups(classes, strata, self.dataset.target.weighting), self.dataset.level
         information = Information(
-            level.device.host, self.host_objective, groups, cuts, self.dataset.omit_missing
+            self.binned.device.host, self.host_objective, groups, cuts, self.dataset.omit_missing
         )
         is_ordered, found = self.dataset.is_ordered, np.zeros(len(self.binned.exact))
 

@@ -5,8 +5,8 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.devices.base import Device, is_sparse
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.arrays import as_slice
 from gpuami.devices.planes import WORD, Band, BandPair, Planes, n_cells

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.data.genotypes import FAILED_CALL, PackedGenotypes
+from gpuami.devices.arrays.sampling import gather
 from gpuami.devices.base import Device
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.level import offsets, ranges
+from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.memory import pieces
 from gpuami.devices.planes import WORD, Band, ColumnKind
 from gpuami.rules.common import Array, Objective
@@ -119,7 +120,7 @@ def pack_matrix(
     """
     device, n = binned.device, binned.matrix.shape[0]
     most_columns = min(device.budget.free // (16 * device.threads * len(segments.rows)), PACKED_COLUMNS)
-    for block in device.reach(binned.blocks):
+    for block in binned.reached():
 
         def pack_part(part: slice, block: Any = block) -> list[Packed]:
             columns = block.columns[part]
@@ -128,7 +129,7 @@ def pack_matrix(
             else:
                 positions = np.arange(part.start, part.stop, dtype=np.int32)[None]
                 width = int(binned.bins.size[columns].max()) + 1
-                gathered = device.gather(block, all_rows(device, objective, n), positions, width)
+                gathered = gather(block, all_rows(device, objective, n), positions, width)
                 codes = Codes(gathered, columns, width, width - 1)
             if binned.bins.size[columns].max() > most_values or codes.width > 2 * most_values:
                 codes = pool_rare(device, codes, most_values)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Device
-from gpuami.devices.level import offsets
+from gpuami.devices.base import Host
+from gpuami.devices.idioms import offsets
 from gpuami.rules.common import Objective
 from gpuami.rules.criteria import Gain, Parent, purity, score_split, term
 from gpuami.rules.expectation import log_term
@@ -33,7 +33,7 @@ class TableScorer:
         totals: Shape (classes, nodes).
     """
 
-    def __init__(self, host: Device, objective: Objective, totals: Ints) -> None:
+    def __init__(self, host: Host, objective: Objective, totals: Ints) -> None:
         self.host, self.objective, self.totals = host, objective, totals
         self.distinct, self.kind = np.unique(totals, axis=1, return_inverse=True)
         # Larger children have no place in the cache, so frequencies and many nodes cannot swell it.

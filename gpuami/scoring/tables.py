@@ -10,7 +10,7 @@ from gpuami.data.annotated import from_obs
 from gpuami.data.schema import Kind
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
-from gpuami.devices.level import offsets
+from gpuami.devices.idioms import offsets
 from gpuami.rules.common import MISSING
 from gpuami.scoring.evaluator import filled_cells
 from gpuami.scoring.features import BinnedDataset, prepare_dataset

@@ -13,7 +13,6 @@ from gpuami.data.columns import factorize_sorted, is_instance
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
-from gpuami.tree.tree import SharedTrees
 
 if TYPE_CHECKING:
     from gpuami.tree.model import Model
@@ -73,11 +72,11 @@ def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
 
 
 def _used_categories(model: "Model") -> Categories:
-    flat, is_unordered = model.flat, ~model.schema.is_ordered
+    branches, is_unordered = model.trees.branches, ~model.schema.is_ordered
     if is_unordered[model.columns].any():
-        column = flat.column.repeat(np.diff(flat.chained(flat.branch_first, flat.first_branch)))
-        if (chosen := is_unordered.take(column) & (flat.low == flat.high)).any():
-            values, codes = factorize_sorted(flat.low[chosen])
+        column = model.trees.branch_columns
+        if (chosen := is_unordered.take(column) & (branches.low == branches.high)).any():
+            values, codes = factorize_sorted(branches.low[chosen])
             pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
             return as_categories(
                 model.columns.searchsorted(pairs // len(values)), values[pairs % len(values)]
@@ -204,7 +203,7 @@ def summarised(model: "Model", training: "TrainingSet", read: Callable[[Any, Any
 
 def trimmed(model: "Model", baseline: Baseline) -> "Model":
     """The model with that baseline, and with only the words and other facts that prediction needs."""
-    schema, flat, columns = model.schema.only(model.columns), model.flat, model.columns
+    schema, trees, columns = model.schema.only(model.columns), model.trees, model.columns
     categories, n_others, first = (
         baseline.categories.copy(),
         baseline.n_others.copy(),
@@ -219,13 +218,11 @@ def trimmed(model: "Model", baseline: Baseline) -> "Model":
                 renumbered[column] = np.bincount(kept, minlength=len(words)).cumsum() - 1.0
                 schema.vocabularies[column] = [words[code] for code in kept.tolist()]
                 codes[:], n_others[at] = kept.searchsorted(codes), len(words) - len(codes)
-    trees = model.trees
     if renumbered:
-        low, high = flat.low.copy(), flat.high.copy()
-        owner = flat.column.repeat(np.diff(flat.chained(flat.branch_first, flat.first_branch)))
+        low, high, owner = trees.branches.low.copy(), trees.branches.high.copy(), trees.branch_columns
         for column, new_codes in renumbered.items():
             (chosen,) = ((owner == column) & (low == high)).nonzero()
             low[chosen] = high[chosen] = new_codes[low[chosen].astype(np.intp)]
-        trees = SharedTrees(flat._replace(low=low, high=high))
+        trees = replace(trees, branches=trees.branches._replace(low=low, high=high))
     baseline = replace(baseline, categories=categories, n_others=n_others)
     return replace(model, schema=schema, trees=trees, baseline=baseline)

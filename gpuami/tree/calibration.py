@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Device
+from gpuami.devices.base import Host
 from gpuami.rules.common import LEAF
 from gpuami.tree.model import FEW_CLASSES, Model, reweighted
 
@@ -14,7 +14,7 @@ TELLING_ROWS = 16.0  # if a node expects fewer rows of a very rare class, having
 TOLERANCE, MOST_STEPS = 0.005, 30
 
 
-def calibrated(model: Model, host: Device) -> Model:
+def calibrated(model: Model, host: Host) -> Model:
     """The noisier the classes, the more of a small leaf's rate is luck, and the more it is shrunk."""
     tree = model.tree
     if tree.n_nodes == 1:
@@ -27,7 +27,7 @@ def calibrated(model: Model, host: Device) -> Model:
         return model
     root = slice(tree.count_first[1])
     rates = np.bincount(tree.count_class[root], tree.evidence[root], len(model.classes))
-    shares, weights = host.probabilities(tree.flat, model.smoothing)[is_leaf], tree.weights[is_leaf]
+    shares, weights = host.probabilities(tree, model.smoothing)[is_leaf], tree.weights[is_leaf]
     return replace(model, calibration=raking_weights(shares, weights / weights.sum(), rates / rates.sum()))
 
 

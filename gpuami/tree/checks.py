@@ -6,12 +6,13 @@ Compiled routing checks no bounds, so everything that it and the exports rely on
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuami.data.schema import DURATION, RULES, UNIT_SIGNS, Kind, Schema
+from gpuami.devices.idioms import lengths
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.baseline import Baseline
 from gpuami.tree.model import Model
@@ -20,44 +21,23 @@ from gpuami.tree.params import ALGORITHM_PARAMS
 MAX_ROWS = 2**53  # counts are exact as doubles up to here
 
 
-class StoredTrees(NamedTuple):
-    """The arrays of all trees, end to end, with lengths in place of offsets. See `Tree` and `Branches`.
-
-    Node numbers start from 0 in each tree.
-    """
-
-    n_nodes: NDArray[np.int32]  # one entry a tree
-    parent: NDArray[np.int32]  # one entry a node
-    column: NDArray[np.int32]
-    missing: NDArray[np.int32]
-    adjusted_gain: NDArray[np.float64]
-    n_branches: NDArray[np.int32]
-    n_counts: NDArray[np.int32]
-    low: NDArray[np.float64]  # one entry a branch
-    high: NDArray[np.float64]
-    child: NDArray[np.int32]
-    count_class: NDArray[np.int32]  # one entry for each class of each node
-    count: NDArray[np.int64]  # type: ignore[assignment]
-    effective: NDArray[np.float64]  # with weights, like `count`; else empty
-    scale: NDArray[np.float64]  # with weights, one entry a node
-
-
 def require(holds: Any, fault: str) -> None:
     """Raise `ValueError(fault)` unless `holds` is true throughout."""
     if not np.all(holds):
         raise ValueError(fault)
 
 
-def check_model(model: Model, stored: StoredTrees) -> None:
-    """Raise a `ValueError` that names the first fault. The trees are read from `stored` alone."""
-    _check_settings(model, len(stored.n_nodes))
+def check_model(model: Model) -> None:
+    """Raise a `ValueError` that names the first fault."""
+    trees = model.trees
+    _check_lengths(trees)
+    _check_settings(model, len(trees))
     _check_schema(model.schema)
     _check_meanings(model.schema)
-    _check_lengths(stored)
-    _check_links(stored, model.schema.n_columns)
-    _check_intervals(stored, model.schema)
-    _check_counts(stored, len(model.classes))
-    n_tested = len(np.unique(stored.column[stored.column != LEAF]))
+    _check_links(trees, model.schema.n_columns)
+    _check_intervals(trees, model.schema)
+    _check_counts(trees, len(model.classes))
+    n_tested = len(model.columns)
     if model.baseline:
         _check_baseline(model.baseline, n_tested)
     if model.earned is not None:
@@ -157,55 +137,55 @@ def _is_year(value: Any) -> bool:
     return type(value) is int and abs(value) < 2**40
 
 
-def _check_lengths(s: StoredTrees) -> None:
+def _check_lengths(s: Trees) -> None:
     """This comes first: once lengths agree with the arrays, they are safe to allocate by."""
-    for lengths, least, arrays in (
-        (s.n_nodes, 1, (s.parent, s.column, s.missing, s.adjusted_gain, s.n_branches, s.n_counts)),
-        (s.n_branches, 0, (s.low, s.high, s.child)),
-        (s.n_counts, 1, (s.count_class, s.count)),
-    ):
-        require(lengths >= least, "a tree or a node is empty")
-        require([len(array) == lengths.sum() for array in arrays], "the arrays' lengths disagree")
+    first, low, high, child, missing = s.branches
+    require(
+        [len(array) == s.n_nodes for array in (s.column, missing, s.adjusted_gain)],
+        "the arrays' lengths disagree",
+    )
+    for bounds, least, arrays in (first, 0, (low, high, child)), (s.count_first, 1, (s.count_class, s.count)):
+        require(len(bounds) == s.n_nodes + 1 and bounds[0] == 0, "the arrays' lengths disagree")
+        require((bounds[1:] >= least) & (lengths(bounds) >= least), "a node is empty")
+        require([len(array) == bounds[-1] for array in arrays], "the arrays' lengths disagree")
 
 
-def _check_links(s: StoredTrees, n_columns: int) -> None:
+def _check_links(s: Trees, n_columns: int) -> None:
     """Every step leads from a node to one of its own children, which come later: routing must end."""
-    node = np.arange(len(s.parent))
-    root = (s.n_nodes.cumsum() - s.n_nodes).repeat(s.n_nodes)
-    below = node != root
-    parent = np.where(below, s.parent + root, -1)
-    require(np.where(below, (root <= parent) & (parent < node), s.parent == -1), "a node's parent is wrong")
-    require(np.diff(parent[below]) >= 0, "the nodes are not in breadth-first order")
+    node, (first, _, _, child, missing), below = np.arange(s.n_nodes), s.branches, s.parent != -1
+    root = np.maximum.accumulate(node * ~below)
+    require(((root <= s.parent) & (s.parent < node))[below], "a node's parent is wrong")
+    require(np.diff(s.parent[below]) >= 0, "the nodes are not in breadth-first order")
     require((s.column >= LEAF) & (s.column < n_columns), "a node tests a column that does not exist")
-    n_children = np.bincount(parent[below], minlength=len(node))
+    n_children = np.bincount(s.parent[below], minlength=len(node))
     require(np.where(s.column == LEAF, n_children == 0, n_children >= 2), "a node has the wrong children")
 
-    source = np.concatenate([node.repeat(s.n_branches), node[s.missing != STOP]])
-    target = np.concatenate([s.child, s.missing[s.missing != STOP]]) + root[source]
+    source = np.concatenate([node.repeat(lengths(first)), node[missing != STOP]])
+    target = np.concatenate([child, missing[missing != STOP]])
     require((target > source) & (target < len(node)), "a branch leads out of its tree")
-    require(parent[target] == source, "a branch leads to another node's child")
+    require(s.parent[target] == source, "a branch leads to another node's child")
     require(np.bincount(target, minlength=len(node))[below], "no branch leads to a node")
 
 
-def _check_intervals(s: StoredTrees, schema: Schema) -> None:
-    owner = np.arange(len(s.parent)).repeat(s.n_branches)
-    require(s.low <= s.high, "a branch's interval is empty")
-    require((s.high[:-1] < s.low[1:]) | (owner[:-1] != owner[1:]), "a node's intervals are out of order")
+def _check_intervals(s: Trees, schema: Schema) -> None:
+    (first, low, high, _, _), column = s.branches, s.branch_columns
+    owner = np.arange(s.n_nodes).repeat(lengths(first))
+    require(low <= high, "a branch's interval is empty")
+    require((high[:-1] < low[1:]) | (owner[:-1] != owner[1:]), "a node's intervals are out of order")
     n_values = np.zeros(schema.n_columns, np.int64)
     for position, vocabulary in schema.vocabularies.items():
         n_values[position] = len(vocabulary)
-    column = s.column[owner]
-    is_code = (s.low == s.high) & (s.low == np.floor(s.low)) & (s.low >= 0) & (s.low < n_values[column])
-    is_any = (s.low == -np.inf) & (s.high == np.inf)
+    is_code = (low == high) & (low == np.floor(low)) & (low >= 0) & (low < n_values[column])
+    is_any = (low == -np.inf) & (high == np.inf)
     require(is_code | is_any | (schema.kinds[column] != Kind.TEXT), "a branch is not in the vocabulary")
 
 
-def _check_counts(s: StoredTrees, n_classes: int) -> None:
-    owner = np.arange(len(s.parent)).repeat(s.n_counts)
+def _check_counts(s: Trees, n_classes: int) -> None:
+    owner = np.arange(s.n_nodes).repeat(s.n_classes)
     require((s.count_class >= 0) & (s.count_class < n_classes), "a node counts a class that does not exist")
     require((np.diff(s.count_class) > 0) | (np.diff(owner) > 0), "a node's classes are out of order")
     require(
-        (len(s.effective), len(s.scale)) in ((0, 0), (len(s.count), len(s.parent))),
+        (len(s.effective), len(s.scale)) in ((0, 0), (len(s.count), s.n_nodes)),
         "the weights' lengths disagree",
     )
     require(

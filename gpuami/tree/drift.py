@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,10 +135,10 @@ class Tally:
 
     def count_ends(self, model: Model, table: Rows, ends: NDArray[np.int32]) -> None:
         """`ends` is as in `Routed`."""
-        first, k = model.flat.first_node, len(model.columns)
-        nodes = (ends + first[: len(ends), None]).ravel()
+        first, k = model.trees.first_node, len(model.columns)
+        nodes = ends.ravel()
         self.ends = self.ends + np.bincount(nodes, minlength=first[len(ends)])
-        columns, stops = model.flat.column.take(nodes), np.zeros(2 * k)
+        columns, stops = model.trees.column.take(nodes), np.zeros(2 * k)
         if len(stopped := (columns != LEAF).nonzero()[0]):
             is_present = ~np.isnan(read_values(table, stopped % ends.shape[1], columns[stopped]))
             stops += np.bincount(k * is_present + model.columns.searchsorted(columns[stopped]), None, 2 * k)
@@ -231,14 +231,14 @@ class Tally:
 
         A forest's trees are pooled and not averaged, since its mean flatters the rows that it was fitted on.
         """
-        trees = model.trees[:WATCHED_TREES]
-        sizes = np.concatenate([tree.sizes * (tree.column == LEAF) for tree in trees])
+        watched = replace(model, trees=model.trees[:WATCHED_TREES])
+        sizes = watched.trees.sizes * (watched.trees.column == LEAF)
         if len(model.classes) == 2:
-            scores = np.concatenate([model.weigh(model.node_probabilities(tree))[:, 1] for tree in trees])
+            scores = model.weigh(watched.node_probabilities())[:, 1]
             sample = sizes.cumsum().searchsorted(sample_rows(sizes.sum(), MOST_SAMPLED), "right")
             bins = find_deciles(scores[None, sample])[0][0].searchsorted(scores)
         else:
-            bins = np.concatenate(list(map(model.likeliest_classes, trees))) % CATEGORY_BINS
+            bins = watched.node_classes % CATEGORY_BINS
         then, now = (np.bincount(bins, rows + 0 * sizes)[None] for rows in (sizes, self.ends))
         return then / then.sum(), now / (now.sum() or np.nan)
 

@@ -11,7 +11,8 @@ import json
 import os
 import re
 import zipfile
-from dataclasses import fields, replace
+import zlib
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Notation, Schema
-from gpuami.devices.flat import FlatTrees
-from gpuami.devices.level import offsets
+from gpuami.devices.memory import Budget
+from gpuami.devices.trees import Trees, stored_fields
 from gpuami.files.atomic import atomic_write
+from gpuami.rules.common import Branches
 from gpuami.tree.baseline import DECILES, N_BINS, Baseline
-from gpuami.tree.branch_steps import in_full, shortened
-from gpuami.tree.checks import StoredTrees, check_model, require
+from gpuami.tree.checks import check_model, require
 from gpuami.tree.migration import completed, upgrade
 from gpuami.tree.model import Model
-from gpuami.tree.tree import SharedTrees
 
 FORMAT = 3
 HEADER = "model.json"
@@ -44,14 +44,12 @@ DTYPES = {
     "categories": "<c16",
     "n_others": "<i8",
     "novelty": "<f8",
-    "n_nodes": "<i4",
     "parent": "<i4",
     "column": "<i4",
     "missing": "<i4",
     "adjusted_gain": "<f8",
-    "n_branches": "<i4",
-    "n_counts": "<i4",
-    "step": "<u2",
+    "first": "<i8",
+    "count_first": "<i8",
     "low": "<f8",
     "high": "<f8",
     "child": "<i4",
@@ -67,21 +65,30 @@ _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
 # What zipfile, json and NumPy raise on bytes or values that make no sense.
-_MALFORMED = (zipfile.BadZipFile, ValueError, TypeError, LookupError, ArithmeticError, EOFError, RuntimeError)
+_MALFORMED = (
+    zipfile.BadZipFile,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+)
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model atomically. The same model always gives the same bytes."""
-    stored, schema = _to_stored(model.flat), model.schema
     try:
-        check_model(model, stored)
+        check_model(model)
         classes, class_bytes = _pack_classes(model.classes)
     except ValueError as error:
         raise ValueError(f"the model cannot be saved: {error}") from None
-    values = _fields_of(model) | _fields_of(schema) | _fields_of(schema.notation)
-    values |= _fields_of(model.baseline) if model.baseline else {}
-    del values["schema"], values["notation"], values["trees"], values["baseline"]
-    values |= stored._asdict() | shortened(stored) | {"format": FORMAT, "classes": classes}
+    values = model.trees.branches._asdict()
+    for part in filter(None, (model, model.schema, model.schema.notation, model.trees, model.baseline)):
+        values |= stored_fields(part)
+    del values["schema"], values["notation"], values["trees"], values["branches"], values["baseline"]
+    values |= {"format": FORMAT, "classes": classes}
     values |= {name: sorted(values[name].items()) for name in _BY_COLUMN}
     header = {name: value for name, value in values.items() if name not in DTYPES}
     # Escapes would not do for surrogates: JSON joins two adjacent ones into one character.
@@ -109,7 +116,12 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         # A later format may be sealed differently, so its number is read before the checksum.
         if version <= FORMAT:
             require(_digest(data) == data[-_DIGEST_LENGTH:], "the checksum does not match")
+            Budget.of_host(None).reserve(
+                "the model", 2 * sum(entry.file_size for entry in archive.infolist())
+            )
             return _unpack(header, {name: _read(archive, name) for name in archive.namelist()})
+    except MemoryError:
+        raise
     except _MALFORMED as error:
         reason = error if type(error) is ValueError else "it is incomplete or malformed"
         raise ValueError(f"{path} is damaged, cut off or edited: {reason}") from error
@@ -122,9 +134,11 @@ def _seal(members: dict[str, bytes]) -> memoryview:
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.comment = b"sha256:" + bytes(_DIGEST_LENGTH)
         for name, content in members.items():
-            entry = zipfile.ZipInfo(name)  # dated 1980, and not compressed
+            entry = zipfile.ZipInfo(name)  # dated 1980
             entry.create_system, entry.external_attr = 3, 0o644 << 16  # as on Unix, on every system
-            archive.writestr(entry, content)
+            archive.writestr(
+                entry, content, zipfile.ZIP_STORED if name == HEADER else zipfile.ZIP_DEFLATED, 1
+            )
     data = buffer.getbuffer()
     data[-_DIGEST_LENGTH:] = _digest(data)
     return data
@@ -135,13 +149,10 @@ def _digest(data: bytes | memoryview) -> bytes:
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:
-    """A member's bytes. Refusing compression keeps memory in proportion to the file."""
-    require(archive.getinfo(name).compress_type == zipfile.ZIP_STORED, f"{name} is compressed")
+    """A member's bytes. The header stays plain, so that every release can read a format's number."""
+    methods = (zipfile.ZIP_STORED,) if name == HEADER else (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    require(archive.getinfo(name).compress_type in methods, f"{name} is compressed in another way")
     return archive.read(name)
-
-
-def _fields_of(part: Any) -> dict[str, Any]:
-    return {each.name: getattr(part, each.name) for each in fields(part)}
 
 
 def _made_of(kind: Any, values: dict[str, Any], **others: Any) -> Any:
@@ -156,7 +167,7 @@ def _unpack(header: dict[str, Any], members: dict[str, bytes]) -> Model:
     for name in DTYPES.keys() & members.keys():
         dtype = np.dtype(DTYPES[name])
         values[name] = np.frombuffer(members[name], dtype).astype(dtype.newbyteorder("="))
-    values |= in_full(values) | {"categorical": values["categorical"] != 0}
+    values["categorical"] = values["categorical"] != 0
     values["years"] = {column: (first, last) for column, (first, last) in values["years"].items()}
     if values.get("alleles") is not None:
         values["alleles"] = np.array(values["alleles"], object).reshape(-1, 2)
@@ -166,10 +177,10 @@ def _unpack(header: dict[str, Any], members: dict[str, bytes]) -> Model:
         baseline = _made_of(Baseline, values | {name: values[name].reshape(shapes[name]) for name in shapes})
     schema = _made_of(Schema, values, notation=_made_of(Notation, values))
     classes = _unpack_classes(header["classes"], members["classes"])
-    model = _made_of(Model, values, schema=schema, classes=classes, trees=[], baseline=baseline)
-    stored = StoredTrees(*(values[name] for name in StoredTrees._fields))
-    check_model(model, stored)
-    return completed(replace(model, trees=_from_stored(stored)), header, members)
+    trees = _made_of(Trees, values, branches=Branches(*(values[name] for name in Branches._fields)))
+    model = _made_of(Model, values, schema=schema, classes=classes, trees=trees, baseline=baseline)
+    check_model(model)
+    return completed(model, header, members)
 
 
 def _plain(value: Any) -> Any:
@@ -199,27 +210,3 @@ def _unpack_classes(entry: dict[str, Any], content: bytes) -> NDArray[Any]:
 def _check_labels(labels: list[Any]) -> None:
     plain = all(isinstance(label, str | int | float) for label in labels)
     require(plain, "labels in an object array must be text, numbers or booleans")
-
-
-def _to_stored(trees: FlatTrees) -> StoredTrees:
-    n_branches = np.diff(trees.chained(trees.branch_first, trees.first_branch))
-    n_counts = np.diff(trees.chained(trees.count_first, trees.first_count))
-    lengths = {"n_nodes": np.diff(trees.first_node), "n_branches": n_branches, "n_counts": n_counts}
-    arrays = trees._asdict() | {name: length.astype(np.int32) for name, length in lengths.items()}
-    return StoredTrees._make(arrays[name] for name in StoredTrees._fields)
-
-
-def _from_stored(s: StoredTrees) -> SharedTrees:
-    first_node = offsets(s.n_nodes)
-
-    def bounds(lengths: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Where each tree's ranges begin, and the bounds of each node's within its tree."""
-        first = offsets(lengths)
-        own = first[1:] - first[first_node[:-1]].repeat(s.n_nodes)
-        return first[first_node], np.insert(own, first_node[:-1], 0)
-
-    (first_branch, branch_first), (first_count, count_first) = bounds(s.n_branches), bounds(s.n_counts)
-    nodes = first_node, first_branch, first_count, s.parent, s.column
-    branches = branch_first, s.low, s.high, s.child, s.missing
-    counts = count_first, s.count_class, s.count
-    return SharedTrees(FlatTrees(*nodes, *branches, *counts, s.adjusted_gain, s.effective, s.scale))

@@ -7,24 +7,23 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
 from gpuami.data.weights import Weighting, weigh_rows
-from gpuami.devices.flat import FlatTrees
-from gpuami.devices.growth import Paths
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.editing import concatenate, keep_splits
+from gpuami.devices.engine import Roots
+from gpuami.devices.engines import open_engine
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level, Paths
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
+from gpuami.devices.trees import Trees
 from gpuami.rules.draws import STRATUM, ColumnDraws, derived_key, drawn_before, drawn_rows
 from gpuami.scoring.evaluator import first_level
-from gpuami.tree.editing import at_root_scale, flat_trees, separate
-from gpuami.tree.forest_splitter import ForestSplitter
 from gpuami.tree.grower import Progress, grow
 from gpuami.tree.leaf_limit import strongest
 from gpuami.tree.model import Model
 from gpuami.tree.out_of_bag import Bags, judged
 from gpuami.tree.params import columns_per_node, sample_size
-from gpuami.tree.pruning import keep_splits
 from gpuami.tree.training_set import TrainingSet
-from gpuami.tree.tree import SharedTrees, concatenate
 
 MOST_ROWS = 1 << 21  # in the trees that share levels
 SHUFFLED_COLUMNS, MOST_SHUFFLES, MOST_STEPS = 2048, 64, 256
@@ -37,6 +36,18 @@ def column_draws(key: NDArray[np.uint64], n_columns: int, per_node: int) -> Colu
     steps = np.arange(1, min(n_columns, MOST_STEPS) + 1)
     steps = steps[np.gcd(steps, n_columns) == 1]
     return ColumnDraws(shuffles.astype(np.int32).ravel(), steps, n_shuffles, len(steps), n_columns, per_node)
+
+
+def at_root_scale(trees: Trees, root: Level) -> Trees:
+    """Counts every node's weight in the root's effective rows.
+
+    In its own, a pure leaf would be as sure of its class whatever its rows weigh, and weights could not
+    sway a forest's vote.
+    """
+    if not trees.is_weighted:
+        return trees
+    effective = trees.effective * (trees.scale / root.scales[0]).repeat(trees.n_classes)
+    return replace(trees, effective=effective, scale=np.full(trees.n_nodes, root.scales[0]))
 
 
 @dataclass(eq=False)
@@ -53,7 +64,7 @@ class Forest:
         d, seed = len(self.binned.exact), np.full(1, self.training.seed, np.uint64)
         keys = derived_key(seed, np.arange(self.params.n_estimators + 1))
         self.keys, draws = keys[1:], column_draws(keys[:1], d, columns_per_node(self.params.max_features, d))
-        self.splitter = ForestSplitter(self.binned, self.params, draws=draws)
+        self.engine = open_engine(self.binned, self.params.plan(draws))
         [priority] = self.root.device.send(draws.shuffles[:d])
         self.root.objective = self.root.objective._replace(priority=priority)
         self.has_repeats = self.weighting is not None and self.weighting.has_repeats
@@ -65,7 +76,7 @@ class Forest:
         """For each tree, a bit for each row of the table that it draws; of a repeated row, the first copy."""
         n = self.binned.matrix.shape[0]
         if self.n_rows == len(self.rows) == n:
-            return self.root.device.host.draw_rows(self.keys, n, self.n_drawn)
+            return self.binned.device.host.draw_rows(self.keys, n, self.n_drawn)
         first_copy = offsets(self.frequency[self.rows])[:-1]
         n_words = -(-n // STRATUM)
         bits, drawn = np.empty((len(self.keys), n_words), np.uint64), np.zeros(n_words * STRATUM, bool)
@@ -92,15 +103,17 @@ class Forest:
     def drawn_copies(self, tree: int) -> NDArray[np.int64]:
         return np.diff(self.drawn_so_far(tree, offsets(self.frequency)))
 
-    def grow(self, trees: slice, progress: Progress | None) -> FlatTrees:
+    def grow(self, trees: slice, progress: Progress | None) -> Trees:
         grown, most = self.grow_whole(trees, progress), self.params.max_leaf_nodes
         if most is None:
             return grown
-        whole = SharedTrees(grown)
-        return concatenate([keep_splits(t, strongest(t, t.adjusted_gain, most - 1)).flat for t in whole])
+        return keep_splits(
+            grown, np.concatenate([strongest(tree, tree.adjusted_gain, most - 1) for tree in grown])
+        )
 
-    def grow_whole(self, trees: slice, progress: Progress | None) -> FlatTrees:
-        numbers, steps, n_done = np.arange(len(self.keys))[trees], self.splitter.steps, [0]
+    def grow_whole(self, trees: slice, progress: Progress | None) -> Trees:
+        numbers, n_done = np.arange(len(self.keys))[trees], [0]
+        is_one_call = self.engine.can_finish(self.root)[0]
 
         def report(depth: int, share: float = 0.0, n_trees: int = 0) -> None:
             if progress:
@@ -110,25 +123,21 @@ class Forest:
             n_done.append(n_trees)
             report(0)
 
-        def grow_one(tree: int) -> FlatTrees:
+        def grow_one(tree: int) -> Trees:
             grown = self.grow_alone(tree)
             done(1)
             return grown
 
         if self.has_repeats or self.params.balances_each_tree:
-            # Trees can grow in parallel only if each takes one compiled call, and so starts no threads.
-            is_one_call = not self.params.balances_each_tree and steps and steps.can_finish(self.root)[0]
-            each = self.root.device.map if is_one_call else map
+            # Trees can grow in parallel only if each takes one compiled call.
+            each = self.binned.device.map if is_one_call and not self.params.balances_each_tree else map
             return concatenate(list(each(grow_one, numbers.tolist())))
-        if steps and steps.can_finish(self.root)[0]:
-            paths = Paths.of_roots(self.keys[trees])
-            grown = steps.finish(self.root, np.zeros_like(numbers), paths, self.in_bag[trees], done)
-            return at_root_scale(flat_trees(grown, self.root.objective), self.root)
+        if is_one_call:
+            roots = Roots(np.zeros_like(numbers), Paths.of_roots(self.keys[trees]), self.in_bag[trees])
+            return at_root_scale(self.engine.finish(self.root, roots, done), self.root)
         parts = []
         for batch in self.batches(numbers):
-            paths = Paths.of_roots(self.keys[batch])
-            grove = grow(self.splitter, self.roots(batch), paths, partial(report, n_trees=len(batch)))
-            parts.append(separate(grove, len(batch)))
+            parts.append(grow(self.engine, self.roots(batch), partial(report, n_trees=len(batch))))
             n_done.append(len(batch))
         return at_root_scale(concatenate(parts), self.root)
 
@@ -143,12 +152,11 @@ class Forest:
         drawn = np.unpackbits(self.in_bag[trees].view(np.uint8), axis=1, bitorder="little")
         tree, chosen = drawn[:, self.rows].nonzero()
         level = first_level(
-            self.root.device, self.root.objective, self.rows[chosen], self.labels[chosen], tree
+            self.binned.device, self.root.objective, self.rows[chosen], self.labels[chosen], tree
         )
-        level.weights = self.root.weights
-        return level
+        return replace(level, weights=self.root.weights, growing=Paths.of_roots(self.keys[trees]))
 
-    def grow_alone(self, tree: int) -> FlatTrees:
+    def grow_alone(self, tree: int) -> Trees:
         """A tree with a weighting of its own: the copies of each row that it draws, or its class weights."""
         frequency, root = self.drawn_copies(tree), self.root
         chosen = frequency[self.rows] > 0
@@ -159,12 +167,14 @@ class Forest:
             of_row[rows] = labels
             _, weighting, _ = weigh_rows(of_row, np.arange(labels.max() + 1), weight, frequency, "balanced")
             own = replace(self.training, rows=rows, labels=labels, weighting=weighting)
-            level = own.root(root.device, len(self.binned.exact))
+            level = own.root(self.binned.device, len(self.binned.exact))
             level.objective = level.objective._replace(priority=root.objective.priority)
         else:
             assert weight is not None
-            level = first_level(root.device, root.objective, rows, labels, None, Weighting(weight, frequency))
-        grown = grow(self.splitter, level, Paths.of_roots(self.keys[tree : tree + 1])).flat
+            level = first_level(
+                self.binned.device, root.objective, rows, labels, None, Weighting(weight, frequency)
+            )
+        grown = grow(self.engine, replace(level, growing=Paths.of_roots(self.keys[tree : tree + 1])))
         return at_root_scale(grown, level if self.params.balances_each_tree else root)
 
     def judged(self, model: Model) -> Model:
@@ -174,4 +184,4 @@ class Forest:
         weighting = self.weighting or Weighting(self.frequency, self.frequency)
         unseen_copies = (lambda tree: self.frequency - self.drawn_copies(tree)) if self.has_repeats else None
         bags = Bags(self.in_bag.view(np.uint8), labels, weighting, unseen_copies)
-        return judged(model, self.root.device, self.binned.matrix, bags)
+        return judged(model, self.binned.device, self.binned.matrix, bags)

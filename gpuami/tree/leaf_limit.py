@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.editing import keep_splits
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF
-from gpuami.tree.pruning import keep_splits
-from gpuami.tree.tree import Tree
 
 Floats = NDArray[np.float64]
 
 SHORTLIST = 3  # splits that are considered, for each that may be kept
 
 
-def strongest(tree: Tree, worth: Floats, count: int) -> NDArray[np.bool_]:
+def strongest(tree: Trees, worth: Floats, count: int) -> NDArray[np.bool_]:
     """Up to `count` splits: those of most worth, and all that lead to them."""
     best_below = np.where(tree.column == LEAF, -np.inf, worth)
     for level in tree.levels[:0:-1]:
@@ -32,12 +32,12 @@ class BestSubtrees(NamedTuple):
         on_left: For each node, and each number of splits below it, how many of those its first child takes.
     """
 
-    tree: Tree
+    tree: Trees
     totals: Floats
     on_left: dict[int, NDArray[np.intp]]
 
     @classmethod
-    def of(cls, tree: Tree, worth: Floats, most_splits: int) -> "BestSubtrees":
+    def of(cls, tree: Trees, worth: Floats, most_splits: int) -> "BestSubtrees":
         totals, on_left, of_leaf = dict[int, Floats](), {}, np.zeros(1)
         for node in np.flatnonzero(strongest(tree, worth, SHORTLIST * most_splits))[::-1].tolist():
             left, right = (totals.pop(int(tree.first_child[node]) + side, of_leaf) for side in (0, 1))
@@ -50,7 +50,7 @@ class BestSubtrees(NamedTuple):
         """The highest minimum worth of a split under which the largest subtree is still the best."""
         return float(((self.totals[-1] - self.totals[:-1]) / np.arange(len(self.totals) - 1, 0, -1)).min())
 
-    def largest(self) -> Tree:
+    def largest(self) -> Trees:
         splits, pending = np.zeros(self.tree.n_nodes, bool), [(0, len(self.totals) - 1)]
         for node, count in pending:
             if count:

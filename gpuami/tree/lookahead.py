@@ -5,24 +5,24 @@ The candidates of a whole level grow together, as the roots of one more level.
 """
 
 import math
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.growth import Paths
-from gpuami.devices.level import Level
+from gpuami.devices.base import Host
+from gpuami.devices.engine import Engine, Step
+from gpuami.devices.level import Level, Paths
 from gpuami.devices.memory import BYTES_PER_ROW, batches
-from gpuami.devices.splits import Records, first_of_each, no_splits
+from gpuami.devices.splits import Records, first_of_each
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, SCORE
 from gpuami.rules.pruning import cut_back
-from gpuami.tree.candidates import candidates
-from gpuami.tree.grower import Advice, Frontier, Progress, grow
+from gpuami.tree.candidates import Builder, candidates
+from gpuami.tree.grower import Progress, grow
 from gpuami.tree.leaf_limit import BestSubtrees
 from gpuami.tree.pruning import prune
-from gpuami.tree.splitter import Splitter
-from gpuami.tree.tree import Tree
 
 Floats = NDArray[np.float64]
 
@@ -39,10 +39,10 @@ STUCK_ROWS, STUCK_SHARE, STUCK_MARGIN = 200, 0.4, 2.0
 DECIMALS = 6  # worths, in nats, that agree to this many places are tied
 
 
-def grow_ahead(splitter: Splitter, root: Level, progress: Progress | None) -> Tree:
+def grow_ahead(builder: Builder, root: Level, progress: Progress | None) -> Trees:
     """One tree, pruned and within its limits: the greedy one, unless looking ahead finds a better."""
-    params, host = splitter.params, root.device.host
-    greedy = grow(splitter, root, progress=progress)
+    engine, params, host = builder.engine, builder.params, builder.engine.device.host
+    greedy = grow(engine, root, progress)
     if greedy.n_nodes == 1:
         return greedy
     tree, most_leaves = prune(greedy, params, host), params.max_leaf_nodes or math.inf
@@ -54,7 +54,7 @@ def grow_ahead(splitter: Splitter, root: Level, progress: Progress | None) -> Tr
     credit = params.is_small * RIGHT_ROW * greedy.balance**2 / root.scales[0]
     valuation = Valuation(credit, min_worth=max(params.min_gain - 1, 0.0))
 
-    def within_limit(tree: Tree) -> tuple[Tree, float]:
+    def within_limit(tree: Trees) -> tuple[Trees, float]:
         """Its best subtree under `max_leaf_nodes`, and the minimum worth of a split that this implies."""
         if tree.n_leaves <= most_leaves:
             return tree, 0.0
@@ -65,9 +65,9 @@ def grow_ahead(splitter: Splitter, root: Level, progress: Progress | None) -> Tr
     if not (tries_singles or tries_pairs):
         return tree
     valuation.min_worth = max(valuation.min_worth, min_worth)
-    adviser = Lookahead(splitter, valuation, float(root.entropies[0]), tries_singles)
-    ahead = grow(splitter, root, adviser=adviser)
-    if not adviser.has_differed:
+    stepper = Lookahead(builder, valuation, float(root.entropies[0]), tries_singles)
+    ahead = grow(engine, root, stepper=stepper)
+    if not stepper.has_differed:
         return tree
     return max(tree, within_limit(prune(ahead, params, host))[0], key=valuation.total)
 
@@ -79,7 +79,7 @@ def is_stuck(
     return is_large & (gain <= math.log(n_columns) + STUCK_MARGIN)
 
 
-def is_stuck_somewhere(tree: Tree, n_columns: int) -> bool:
+def is_stuck_somewhere(tree: Trees, n_columns: int) -> bool:
     stuck = is_stuck(tree.sizes, tree.entropies / tree.entropies[0], tree.adjusted_gain, n_columns)
     return bool((stuck & (tree.column != LEAF)).any())
 
@@ -96,26 +96,39 @@ class Valuation:
     credit: float
     min_worth: float
 
-    def worth(self, grove: Tree) -> Floats:
+    def worth(self, grove: Trees) -> Floats:
         right = np.maximum.reduceat(grove.evidence, grove.count_first[:-1]) * grove.scales
         in_children = np.bincount(grove.parent + 1, right, grove.n_nodes + 1)[1:]
         worth = grove.adjusted_gain + self.credit * (in_children - right)
         return np.where(grove.column == LEAF, 0.0, worth.round(DECIMALS))
 
-    def total(self, tree: Tree) -> float:
+    def total(self, tree: Trees) -> float:
         return round(float(self.worth(tree).sum()) - self.min_worth * (tree.n_leaves - 1), DECIMALS)
 
-    def of_roots(self, grove: Tree, level: Level) -> Floats:
+    def of_roots(self, grove: Trees, host: Host) -> Floats:
         """The worth of each root's split and of all that is worth keeping below it, less `min_worth` each."""
         surplus, below = self.worth(grove) - self.min_worth, np.zeros(3 * grove.n_nodes)
         no_errors = np.full(grove.n_nodes, np.nan)
-        level.device.host.run(cut_back, grove.parent, surplus, no_errors, 0.0, below, grove.column != LEAF)
+        host.run(cut_back, grove.parent, surplus, no_errors, 0.0, below, grove.column != LEAF)
         return (surplus + below[::3])[grove.parent < 0].round(DECIMALS)
+
+
+class Advice(NamedTuple):
+    """The split that each node of a level is to take, and the nats to take off its adjusted gain."""
+
+    records: Records
+    penalty: Floats
+
+    def followed(self, engine: Engine, level: Level) -> list[Step]:
+        steps, by_number = engine.step(level, self.records), np.bincount(level.paths.number, self.penalty)
+        for step in steps:
+            step.trees.adjusted_gain[step.trees.parent < 0] -= by_number[step.paths.number]
+        return steps
 
 
 @dataclass
 class Lookahead:
-    """Advises the grower level by level, until no node is left that could gain by it.
+    """Splits each level for the grower, until no node is left that could gain by it.
 
     Attributes:
         root_entropy: As `Level.entropies` gives it.
@@ -124,21 +137,19 @@ class Lookahead:
         has_differed: Whether any node has taken another split than the greedy one.
     """
 
-    splitter: Splitter
+    builder: Builder
     valuation: Valuation
     root_entropy: float
     tries_singles: bool
     active_parents: NDArray[np.int64] | None = None
     has_differed: bool = False
 
-    def __call__(self, frontier: Frontier) -> Advice | None:
-        splitter, level, d = self.splitter, copy(frontier.level), self.splitter.params.n_columns
-        assert level.lineage is not None
-        parent = level.lineage.parent
+    def __call__(self, level: Level) -> list[Step] | None:
+        engine, d, parent = self.builder.engine, self.builder.params.n_columns, level.paths.parent
         is_active = np.isin(parent, parent if self.active_parents is None else self.active_parents)
         rows, share = level.of_nodes(level.sums.rows), level.entropies / self.root_entropy
-        depth = int(frontier.paths.depth[0])
-        horizon = min(splitter.limits.max_depth - depth, HORIZON)
+        depth = int(level.paths.depth[0])
+        horizon = min(engine.plan.limits.max_depth - depth, HORIZON)
         visits = rows * -(-level.n_classes // CLASSES_PER_VISIT)
         affordable = LEVEL_WORK // max(int(visits @ is_active) * d * horizon, 1)
         n_singles = max(affordable - 1, 0) * self.tries_singles
@@ -146,22 +157,22 @@ class Lookahead:
             is_active &= is_stuck(rows, share, 0.0, d) & (horizon > 1)
         if not is_active.any():
             # If no choice has differed, the rest would be the greedy tree again, so growth stops.
-            return None if self.has_differed else Advice(no_splits(len(level)), np.zeros(len(level)))
-        level.lineage = None  # what is counted here is not kept for the next level
-        advice = Advice(splitter.choose(level, frontier.paths.key), np.zeros(len(level)))
+            return None if self.has_differed else []
+        growing, level = level, replace(level, kept=None)  # what is counted here is not for the next level
+        advice = Advice(engine.choose(level), np.zeros(len(level)))
         is_active &= advice.records[:, SCORE] > -np.inf
         with_pairs = is_stuck(rows, share, level.adjusted_gains(advice.records), d) & (horizon > 1)
         pair_work = with_pairs * np.clip(PAIR_WORK_PER_CELL * rows * (d * 0.5**depth), *PAIR_WORK).astype(int)
         offers = {}
         for node in np.flatnonzero(is_active & (with_pairs | (n_singles > 0))).tolist():
             alone = level.select(np.array([node]))
-            offered = candidates(splitter, alone, advice.records[node], n_singles, int(pair_work[node]))
+            offered = candidates(self.builder, alone, advice.records[node], n_singles, int(pair_work[node]))
             if len(offered) > 1:
                 offers[node] = offered
         if offers:
             is_active[list(offers)] = self.compare(level, offers, horizon, advice) > 0
-        self.active_parents = frontier.numbers[is_active]
-        return advice
+        self.active_parents = level.paths.number[is_active]
+        return advice.followed(engine, growing)
 
     def compare(self, level: Level, offers: dict[int, Records], horizon: int, advice: Advice) -> Floats:
         """Writes each node's best candidate to `advice`, and returns what it is worth.
@@ -180,7 +191,11 @@ class Lookahead:
 
     def finish(self, roots: Level, splits: Advice, horizon: int) -> Floats:
         """What each root is worth if it takes its split, and grows greedily from there."""
-        paths, first_level = Paths.of_roots(np.zeros(len(roots), np.uint64)), iter([splits])
-        paths.depth[:] = self.splitter.limits.max_depth - horizon
-        grove = grow(self.splitter, roots, paths, adviser=lambda _: next(first_level, None))
-        return self.valuation.of_roots(grove, roots)
+        engine, advice = self.builder.engine, [splits]
+        paths = Paths.of_roots(np.zeros(len(roots), np.uint64), engine.plan.limits.max_depth - horizon)
+        grove = grow(
+            engine,
+            replace(roots, growing=paths),
+            stepper=lambda level: advice.pop().followed(engine, level) if advice else None,
+        )
+        return self.valuation.of_roots(grove, engine.device.host)

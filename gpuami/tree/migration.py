@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuami.data.schema import RULES, Kind
+from gpuami.devices.idioms import offsets
 from gpuami.tree.baseline import MISSING, OTHER, Baseline
 from gpuami.tree.checks import require
 from gpuami.tree.model import Model
@@ -60,3 +61,40 @@ def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
         header["first_years"] = [(column, 1969) for column in dates.tolist()]
     if not members.get("float_bits"):
         members.pop("float_bits", None)
+    _expand_steps(members)
+    _number_through(members)
+
+
+def _number_through(members: dict[str, bytes]) -> None:
+    """Each tree numbered its nodes from 0, and ranges were stored as their lengths."""
+    names = "n_nodes", "n_branches", "n_counts", "parent", "missing", "child"
+    n_nodes, n_branches, n_counts, parent, missing, child = (
+        np.frombuffer(members[name], "<i4") for name in names
+    )
+    require(n_nodes.sum() == len(parent) and n_branches.sum() == len(child), "the arrays' lengths disagree")
+    root = offsets(n_nodes)[:-1].repeat(n_nodes)
+    for name, nodes, roots in (
+        ("parent", parent, root),
+        ("missing", missing, root),
+        ("child", child, root.repeat(n_branches)),
+    ):
+        members[name] = np.where(nodes < 0, nodes, nodes + roots).astype("<i4").tobytes()
+    for name, sizes in ("first", n_branches), ("count_first", n_counts):
+        members[name] = offsets(sizes).astype("<i8").tobytes()
+
+
+def _expand_steps(members: dict[str, bytes]) -> None:
+    """Unless its `step` is 0, a branch is the last one, with value + (step >> 2) and child + step % 4 - 1."""
+    if not len(step := np.frombuffer(members["step"], "<u2")):
+        return
+    (starts,) = (step == 0).nonzero()
+    sizes = np.diff(starts, append=len(step))
+    for name, dtype, changes in (
+        ("low", "<f8", step >> 2),
+        ("high", "<f8", step >> 2),
+        ("child", "<i4", step.astype(int) % 4 - 1),
+    ):
+        stored, sums = np.frombuffer(members[name], dtype), changes.cumsum(dtype=np.int64)
+        whole = stored.repeat(sizes) + (sums - sums[starts].repeat(sizes))
+        whole[starts] = stored  # which may be -0
+        members[name] = whole.astype(dtype).tobytes()

@@ -1,7 +1,7 @@
 """A fitted model: trees, with what is needed to read rows and name classes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
-from gpuami.devices.flat import FlatTrees, Smoothing
 from gpuami.devices.memory import pieces
-from gpuami.devices.numpy.probabilities import node_probabilities
+from gpuami.devices.numpy.probabilities import node_probabilities, probabilities
+from gpuami.devices.trees import Trees, stored_fields
 from gpuami.rules.common import LEAF
+from gpuami.rules.probabilities import Smoothing
 from gpuami.tree.baseline import Baseline
-from gpuami.tree.tree import Tree, flatten, stored_fields
 
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
 
@@ -41,7 +41,7 @@ class Model:
         trees: One for every algorithm but "forest".
         class_weight: Shape (n_classes,), by which probabilities are multiplied. Only format 1 models have
             other than ones: since then, weights are in the trees.
-        shrinkage: The pseudo-rows, with its parent's probabilities, that are added to each node.
+        shrinkage, rare_rows: As in `Smoothing`.
         params: The settings that it was trained with, as JSON values.
         target: The name of the label column, if it had one.
         out_of_bag_accuracy: Forests only.
@@ -49,14 +49,12 @@ class Model:
         calibration: A pruned tree's: a factor for each class, by which its leaves' probabilities are raked.
         spellings: How the training file wrote each class, if Python writes it otherwise (`+1`, `TRUE`).
         baseline: What drift is measured against, if training recorded it.
-        rare_rows: If not 0, a rare class's probability falls only as a node grows large enough to
-            expect this many rows of it.
     """
 
     algorithm: str
     schema: Schema
     classes: NDArray[Any]
-    trees: Sequence[Tree]
+    trees: Trees
     class_weight: NDArray[np.float64]
     shrinkage: float
     params: dict[str, Any] = field(default_factory=dict)
@@ -69,15 +67,11 @@ class Model:
     earned: NDArray[np.float64] | None = None
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> Trees:
         """The only tree."""
         if self.algorithm == "forest":
             raise ValueError("this needs a single tree, but the model is a forest")
-        return self.trees[0]
-
-    @cached_property
-    def flat(self) -> FlatTrees:
-        return flatten(self.trees)
+        return self.trees
 
     @cached_property
     def prepared(self) -> dict[str, Any]:
@@ -87,7 +81,7 @@ class Model:
     @cached_property
     def columns(self) -> NDArray[np.intp]:
         """The positions of the columns that some node tests, ascending."""
-        column, n_columns = self.flat.column, self.schema.n_columns
+        column, n_columns = self.trees.column, self.schema.n_columns
         if n_columns > 8 * len(column):
             return np.unique(column)[1:].astype(np.intp)
         is_tested = np.zeros(n_columns + 1, bool)  # the last is for leaves
@@ -105,55 +99,57 @@ class Model:
     @property
     def n_rows(self) -> int:
         """The training rows of a tree."""
-        return int(self.flat.count[: self.flat.count_first[1]].sum())
+        return int(self.trees.count[: self.trees.count_first[1]].sum())
 
-    def node_probabilities(self, tree: Tree, nodes: NDArray[Any] | None = None) -> NDArray[np.float64]:
+    def node_probabilities(self, nodes: NDArray[Any] | None = None) -> NDArray[np.float64]:
         """Of all nodes or some distinct, ascending ones, before class weights. Shape (nodes, n_classes)."""
-        nodes = np.arange(tree.n_nodes) if nodes is None else nodes
-        shares = node_probabilities(tree.flat, self.smoothing, nodes)
+        if nodes is None:
+            shares, is_leaf = probabilities(self.trees, self.smoothing), self.trees.column == LEAF
+        else:
+            shares, is_leaf = (
+                node_probabilities(self.trees, self.smoothing, nodes),
+                self.trees.column[nodes] == LEAF,
+            )
         if self.calibration is not None:
-            is_leaf = tree.column[nodes] == LEAF
             shares[is_leaf] = reweighted(shares[is_leaf], self.calibration)
         return shares
 
-    def probabilities_at(self, tree: Tree, ends: NDArray[Any]) -> NDArray[np.float64]:
+    def probabilities_at(self, ends: NDArray[Any]) -> NDArray[np.float64]:
         """The same for any nodes, such as those at which rows end."""
         nodes, positions = np.unique(ends, return_inverse=True)
-        return self.node_probabilities(tree, nodes).take(positions, axis=0)
+        return self.node_probabilities(nodes).take(positions, axis=0)
 
-    def tree_outputs(self, tree: Tree) -> NDArray[np.float64]:
-        """Each node's probabilities, such that `predict_proba` is their mean over the trees."""
+    def tree_outputs(self) -> Iterator[tuple[Trees, NDArray[np.float64]]]:
+        """Each tree with its nodes' probabilities, such that `predict_proba` is their mean over the trees."""
         if len(self.trees) > 1 and (self.class_weight != 1).any():
             raise ValueError(
                 "This forest applies its class weights after averaging its trees, so it cannot be "
                 "explained or exported tree by tree: train it again."
             )
-        return self.weigh(self.node_probabilities(tree))
+        return ((tree, self.weigh(replace(self, trees=tree).node_probabilities())) for tree in self.trees)
 
     @cached_property
     def node_classes(self) -> NDArray[np.intp]:
-        """The only tree's `likeliest_classes`."""
-        return self.likeliest_classes(self.tree)
-
-    def likeliest_classes(self, tree: Tree) -> NDArray[np.intp]:
         """For each node, the position in `classes` of what it predicts."""
-        return np.concatenate([shares.argmax(axis=1) for _, shares in self._by_parts(tree)])
+        return np.concatenate([shares.argmax(axis=1) for _, shares in self._by_parts()])
 
     def node_shares(self, classes: NDArray[np.intp]) -> NDArray[np.float64]:
-        """The probability that each node of the only tree gives one class, which is given for each."""
-        parts = self._by_parts(self.tree)
-        return np.concatenate([shares[np.arange(len(nodes)), classes[nodes]] for nodes, shares in parts])
+        """The probability that each node gives one class, which is given for each."""
+        return np.concatenate(
+            [shares[np.arange(len(nodes)), classes[nodes]] for nodes, shares in self._by_parts()]
+        )
 
-    def _by_parts(self, tree: Tree) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+    def _by_parts(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
         """Some nodes at a time, with their probabilities. All at once could be too many."""
-        most = max(len(tree.count), FEW_CLASSES * tree.n_nodes // 4) // len(self.classes)
-        for nodes in (np.arange(part.start, part.stop) for part in pieces(tree.n_nodes, most)):
-            yield nodes, self.weigh(self.node_probabilities(tree, nodes))
+        n_nodes = self.trees.n_nodes
+        most = max(len(self.trees.count), FEW_CLASSES * n_nodes // 4) // len(self.classes)
+        for nodes in (np.arange(part.start, part.stop) for part in pieces(n_nodes, most)):
+            yield nodes, self.weigh(self.node_probabilities(nodes))
 
     @cached_property
     def probabilities(self) -> NDArray[np.float64]:
-        """The only tree's `node_probabilities`. They make prediction quick, but suit only `FEW_CLASSES`."""
-        return self.node_probabilities(self.tree)
+        """All the `node_probabilities`. They make prediction quick, but suit only `FEW_CLASSES`."""
+        return self.node_probabilities()
 
     def weigh(self, shares: NDArray[np.float64]) -> NDArray[np.float64]:
         """Probabilities under the class weights."""
@@ -163,7 +159,7 @@ class Model:
     def importances(self) -> NDArray[np.float64]:
         """Each column's share of a tree's adjusted gain, or of what a forest earned. None is below 0."""
         columns: NDArray[Any]
-        columns, amounts = self.flat.column, self.flat.adjusted_gain
+        columns, amounts = self.trees.column, self.trees.adjusted_gain
         if self.algorithm == "forest":
             if self.earned is None:
                 raise NoImportancesError(

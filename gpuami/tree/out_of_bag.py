@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from gpuami.data.matching import Rows
 from gpuami.data.weights import Weighting
-from gpuami.devices import open_cpu
-from gpuami.devices.base import Device, Matrix, is_sparse
-from gpuami.devices.flat import FlatTrees, bags_of
+from gpuami.devices.base import Device, Host, Matrix, is_sparse
 from gpuami.devices.memory import pieces
-from gpuami.rules.importance import Classes, Unseen, count_unseen, earn
+from gpuami.devices.trees import Trees
+from gpuami.devices.votes import bags_of
+from gpuami.rules.importance import Unseen, count_unseen, earn
 from gpuami.tree.model import Model
-from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, vote_in_groups
+from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, route
 
 SMALLEST_SHARE = 1 << 15  # rows and nodes; waking a thread costs about as much
 BYTES_PER_ENTRY = 12  # that slicing a sparse matrix copies
@@ -42,18 +42,14 @@ class Bags:
 class Earnings:
     """The tally of some trees' unseen rows, from which `rules.importance` finds what their splits earn."""
 
-    def __init__(self, host: Device, trees: FlatTrees) -> None:
-        self.host, self.first_node = host, trees.first_node
-        parent = trees.renumbered(trees.parent, trees.first_node)
-        counts = trees.chained(trees.count_first, trees.first_count), trees.count_class
-        self.trees = Classes(parent, trees.column, *counts, trees.evidence.astype(np.float64))
-        self.unseen = Unseen(np.zeros(len(parent), np.int64), np.zeros(len(trees.count), np.int64))
+    def __init__(self, host: Host, trees: Trees) -> None:
+        self.host, self.trees = host, trees.class_counts
+        self.unseen = Unseen(np.zeros(trees.n_nodes, np.int64), np.zeros(len(trees.count), np.int64))
 
-    def add(
-        self, trees: slice, ends: NDArray[np.int32], labels: NDArray[np.int32], weights: NDArray[np.int64]
-    ) -> None:
-        roots, listed = self.first_node[trees], np.empty(len(labels), np.int64)
-        self.host.run(count_unseen, self.trees, roots, ends, labels, weights, listed, self.unseen)
+    def add(self, ends: NDArray[np.int32], labels: NDArray[np.int32], weights: NDArray[np.int64]) -> None:
+        self.host.run(
+            count_unseen, self.trees, ends, labels, weights, np.empty(len(labels), np.int64), self.unseen
+        )
 
     def of_splits(self) -> NDArray[np.float64]:
         earned = np.zeros(len(self.unseen.size))
@@ -70,7 +66,7 @@ def judged(model: Model, device: Device, matrix: Matrix, bags: Bags) -> Model:
     agreement *= weight
     explains = np.sum(copies * agreement) > STANDARD_ERRORS * np.sqrt(np.sum(copies * agreement**2))
     accuracy = float(np.sum(copies * (voted == bags.labels)) / copies.sum())
-    by_column = np.bincount(model.flat.column + 1, earned)[model.columns + 1] * explains
+    by_column = np.bincount(model.trees.column + 1, earned)[model.columns + 1] * explains
     return replace(
         model, out_of_bag_accuracy=accuracy if model.params.get("oob_score", True) else None, earned=by_column
     )
@@ -85,13 +81,12 @@ def vote(
     """
     n_rows, n_trees, n_classes = matrix.shape[0], len(model.trees), len(model.classes)
     # Each compiled thread takes its own trees, since it is slow to read what another has just packed.
-    work = n_rows * n_trees // 4 + len(model.flat.parent)
-    threads = min(work // SMALLEST_SHARE + 1, device.threads) if device.name == "cpu" else 1
+    threads = min((n_rows * n_trees // 4 + model.trees.n_nodes) // SMALLEST_SHARE + 1, device.threads)
     shares = pieces(n_trees, -(-n_trees // threads))
-    earnings = device.map(lambda own: Earnings(device.host, model.flat.part(own)), shares)
+    forests = device.map(lambda own: replace(model, trees=model.trees[own]), shares)
+    earnings = device.map(lambda own: Earnings(device.host, own.trees), forests)
 
     room = min(device.budget.free // 3, device.host.budget.free // 3, MOST_BATCH_BYTES) // len(shares)
-    worker = device if len(shares) == 1 else open_cpu(1, room)
     copied = BYTES_PER_ENTRY * matrix.nnz // n_rows if is_sparse(matrix) else 0
     step = 8 * max(
         room // (8 * (BYTES_PER_END + 4 * n_trees + BYTES_PER_PROBABILITY * n_classes + copied)), 1
@@ -103,16 +98,13 @@ def vote(
         table, labels = Rows(matrix if n_rows <= step else matrix[rows], None, None), bags.labels[rows]
 
         def of_share(number: int) -> NDArray[np.float64]:
-            own, tally = shares[number], earnings[number]
-            ends, sums = vote_in_groups(
-                worker, model, own, table, room, own.stop - own.start, bags_of(bags.in_bag, rows)
-            )
+            own, forest, tally = shares[number], forests[number], earnings[number]
+            ends, sums = route(device, forest, table, room, n_trees, bags_of(bags.in_bag[own], rows))
             if bags.unseen_copies is None:
-                tally.add(slice(None), ends, labels, weight[rows])
+                tally.add(ends, labels, weight[rows])
                 return sums
-            for at, row in enumerate(vote_in_groups(worker, model, own, table, room, len(ends)).ends):
-                unseen = weight * bags.unseen_copies(own.start + at)
-                tally.add(slice(at, at + 1), row[None], labels, unseen[rows])
+            for tree, row in enumerate(route(device, forest, table, room, n_trees).ends, own.start):
+                tally.add(row[None], labels, (weight * bags.unseen_copies(tree))[rows])
             return sums
 
         sums = reduce(np.add, device.map(of_share, range(len(shares))))

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from gpuami.data.weights import MOST_ROWS
+from gpuami.devices.engine import Plan
 from gpuami.rules.common import MULTIWAY, ONE_VS_REST, THRESHOLD
+from gpuami.rules.draws import ColumnDraws
 from gpuami.rules.stopping import Limits
 from gpuami.scoring.evaluator import AVERAGES, CRITERIA, check_choice
 
@@ -78,9 +80,12 @@ class TreeParams:
             n_columns=n_columns,
         )
 
+    def plan(self, draws: ColumnDraws) -> Plan:
+        return Plan(self.limits, draws, self.subset_searches, self.by_gain_ratio)
+
     @property
     def subset_searches(self) -> list[bool]:
-        """Whether the wide categorical columns (True) and the others (False) each offer a subset candidate.
+        """As in `Plan`.
 
         A least size of leaf can rule out every single value. Otherwise it is only worth it for wide
         columns, and only where a penalty keeps identifiers from winning.

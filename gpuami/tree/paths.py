@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from gpuami.tree.tree import Tree
+from gpuami.devices.trees import Trees
 
 
-def path_matrix(tree: Tree, ends: NDArray[Any]) -> csr_matrix:
+def path_matrix(tree: Trees, ends: NDArray[Any]) -> csr_matrix:
     """Shape (rows, nodes): 1 for the node at which each row ends, and for all its ancestors."""
     nodes, positions = np.unique(ends, return_inverse=True)
     paths, shape = np.arange(len(nodes)), (len(nodes), tree.n_nodes)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import Branches
-from gpuami.tree.tree import Tree
 
 Floats = NDArray[np.float64]
 NARROW = {32: np.float32, 16: np.float16}
@@ -40,7 +40,7 @@ def _last_rounding_to(limit: Floats, dtype: Any) -> Floats:
 
 
 @np.errstate(over="ignore")
-def branches_for(tree: Tree, schema: Schema, given: NDArray[np.uint8] | None = None) -> Branches:
+def branches_for(tree: Trees, schema: Schema, given: NDArray[np.uint8] | None = None) -> Branches:
     """The tree's branches for columns of `given` bits, shape (d,); by default for doubles.
 
     Where training had narrow floats, a wider value goes where it would once rounded to them. A value

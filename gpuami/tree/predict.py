@@ -27,7 +27,7 @@ def end_nodes(model: Model, table: Rows, routed: Routed, room: int) -> NDArray[n
 
 
 def all_end_nodes(model: Model, table: Rows, routed: Routed, room: int) -> NDArray[np.int32]:
-    return routed.ends.T
+    return routed.ends.T - model.trees.first_node[:-1].astype(np.int32)
 
 
 def end_nodes_and_causes(model: Model, table: Rows, routed: Routed, room: int) -> NDArray[np.int32]:
@@ -45,7 +45,7 @@ def class_probabilities(model: Model, table: Rows, routed: Routed, room: int) ->
     elif n_classes <= FEW_CLASSES and 8 * n_classes * model.tree.n_nodes <= room:
         shares = model.probabilities.take(routed.ends[0], axis=0)
     else:
-        shares = model.probabilities_at(model.tree, routed.ends[0])
+        shares = model.probabilities_at(routed.ends[0])
     return model.weigh(shares)
 
 
@@ -67,7 +67,7 @@ def run_here(
     room = MOST_BATCH_BYTES if limit is None else min(parse_size(limit) // 4, MOST_BATCH_BYTES)
     n_sums = len(model.classes) if method in (class_probabilities, likeliest_classes) else 0
     n_watched = 0 if tally is None or tally.glances else min(len(model.trees), WATCHED_TREES)
-    n_ends = len(model.trees) if method is all_end_nodes else n_watched
+    n_ends = len(model.trees) if method is all_end_nodes or model.algorithm != "forest" else n_watched
     most, result = room // (BYTES_PER_END + 4 * n_ends + BYTES_PER_PROBABILITY * n_sums), None
     for batch in row_batches(X, limit):
         table = match_table(batch, model.schema, owner, model.columns)

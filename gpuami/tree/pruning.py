@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Device
+from gpuami.devices.base import Host
+from gpuami.devices.editing import keep_splits
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF
 from gpuami.rules.pruning import cut_back
-from gpuami.tree.editing import extract
 from gpuami.tree.params import TreeParams
-from gpuami.tree.tree import Tree
 from gpuami.tree.weighting import evidence_of_splits, search_scales
 
 LOWEST_MIN_GAIN = math.log(2)  # nats; where the discount on the minimum gain stops
@@ -31,7 +31,7 @@ def estimated_errors(rows: NDArray[Any], errors: NDArray[Any], confidence: float
     return np.where(errors < 1, with_none + errors * (limit - with_none), limit)
 
 
-def prune(tree: Tree, params: TreeParams, host: Device) -> Tree:
+def prune(tree: Trees, params: TreeParams, host: Host) -> Trees:
     """Keeps a subtree that is expected to make fewer errors and whose splits average the minimum gain."""
     if params.confidence is None or tree.n_nodes == 1:
         return tree
@@ -62,11 +62,3 @@ def prune(tree: Tree, params: TreeParams, host: Device) -> Tree:
         discounted = min_gain + math.log(min(2 * unexplained, 1.0))
         splits = kept(gain - max(discounted, min(min_gain, LOWEST_MIN_GAIN)), errors)
     return keep_splits(tree, splits)
-
-
-def keep_splits(tree: Tree, splits: NDArray[np.bool_]) -> Tree:
-    """The tree with only these splits. They must include every ancestor of each."""
-    is_kept = splits[tree.parent]
-    is_kept[0] = True
-    nodes = is_kept.nonzero()[0]
-    return extract(tree, nodes, splits[nodes])

@@ -11,12 +11,12 @@ from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP, Branches
 from gpuami.rules.shap import PathTables
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
 from gpuami.tree.routing import Routed
-from gpuami.tree.tree import Tree
 
 CELLS_PER_NODE = 8  # what a row costs at a node, in the cells by which "auto" chooses a device
 OVERHEAD_ROWS = 200  # NumPy's calls for a node take as long as its work on so many rows
@@ -26,28 +26,28 @@ TABLE_BYTES = 160  # for a node and a point, with temporaries
 def expected_value(model: Model) -> NDArray[np.float64]:
     """The mean of the training rows' probabilities, shape (n_classes,). For a forest, the trees' mean."""
     total = np.zeros(len(model.classes))
-    for tree in model.trees:
+    for tree, outputs in model.tree_outputs():
         reach = _branch_shares(tree)
         for level in tree.levels[1:]:
             reach[level] *= reach[tree.parent[level]]
-        total += (reach * (tree.column == LEAF)) @ model.tree_outputs(tree)
+        total += (reach * (tree.column == LEAF)) @ outputs
     return total / len(model.trees)
 
 
 @restartable
 def contributions(hardware: Hardware, model: Model, table: Rows, routed: Routed, room: int) -> NDArray[Any]:
     """The SHAP values of `model.columns`, shape (rows, columns, n_classes)."""
-    n_rows, n_nodes = table.matrix.shape[0], sum(tree.n_nodes for tree in model.trees)
+    n_rows, n_nodes = table.matrix.shape[0], model.trees.n_nodes
     device = hardware.open(CELLS_PER_NODE * n_nodes * (n_rows + OVERHEAD_ROWS))
     matrix = device.host.hold(table.matrix)
     has_missing = bool(np.isnan((matrix.data if is_sparse(matrix) else matrix).min(initial=0)))
     found = np.zeros((n_rows, len(model.columns), len(model.classes)))
     with device.active():
-        for tree in model.trees:
+        for tree, shares in model.tree_outputs():
             branches = tree.branches if table.bits is None else branches_for(tree, model.schema, table.bits)
             tested = np.unique(tree.column[tree.column != LEAF])
             places, own = table.places(tested), model.columns.searchsorted(tested)
-            outputs = model.tree_outputs(tree)[:, :-1]  # they sum to 1, so the last class follows
+            outputs = shares[:, :-1]  # they sum to 1, so the last class follows
             for paths in _paths(tree, tested, outputs, _may_stop(branches, has_missing), room // 2):
                 n_cells = len(paths.factor) * (2 * len(paths.parent) + len(tested) * (len(paths.value) + 2))
                 for rows in pieces(n_rows, max(room // (16 * n_cells), 1)):
@@ -64,7 +64,7 @@ def _columns(matrix: Matrix, places: NDArray[Any]) -> NDArray[np.float64]:
     return np.ascontiguousarray((part.toarray() if is_sparse(part) else part).T, np.float64)
 
 
-def _branch_shares(tree: Tree) -> NDArray[np.float64]:
+def _branch_shares(tree: Trees) -> NDArray[np.float64]:
     """Each node's share of its parent's training rows, by weight; 1 for the root."""
     cover, parent = tree.weights[1:], tree.parent[1:]
     return np.append(1.0, cover / np.bincount(parent, cover)[parent])
@@ -93,7 +93,7 @@ def _previous_tests(parent: NDArray[Any], column: NDArray[Any]) -> NDArray[Any]:
 
 
 def _paths(
-    tree: Tree, tested: NDArray[Any], outputs: NDArray[np.float64], stops: NDArray[Any], room: int
+    tree: Trees, tested: NDArray[Any], outputs: NDArray[np.float64], stops: NDArray[Any], room: int
 ) -> Iterator[PathTables]:
     """`PathTables`, for as many points at a time as fit in `room` bytes. None for a single leaf."""
     if tree.n_nodes == 1:

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule
-from gpuami.data.binning import BinnedMatrix, bin_blocks, bin_matrix
+from gpuami.data.binning import bin_blocks, bin_matrix
 from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
 from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.splits import first_of_each

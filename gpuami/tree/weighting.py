@@ -7,15 +7,15 @@ overstates the evidence, which is put right here before the tree is pruned.
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF
 from gpuami.rules.weights import bounded_scale, mixing
-from gpuami.tree.tree import Tree
 
 LEAST_GAIN = 0.5  # nats by weight, for a split that rests on its rows: what one fixed split gains by chance
 Floats = NDArray[np.float64]
 
 
-def search_scales(tree: Tree) -> Floats:
+def search_scales(tree: Trees) -> Floats:
     """The weight of one effective row in each node, as growth took it, or for a pure node its parent."""
     starts, n_classes = tree.count_first[:-1], np.diff(tree.count_first)
     weight = tree.effective * tree.scale.repeat(n_classes)
@@ -26,7 +26,7 @@ def search_scales(tree: Tree) -> Floats:
     return np.where(n_classes > 1, scale, np.minimum(tree.scale, scale[tree.parent]))
 
 
-def gains(tree: Tree, amounts: NDArray[np.number]) -> Floats:
+def gains(tree: Trees, amounts: NDArray[np.number]) -> Floats:
     """Each split's information gain in nats, with these amounts in place of its counts."""
     starts = tree.count_first[:-1]
     sizes = np.add.reduceat(amounts, starts)
@@ -34,7 +34,7 @@ def gains(tree: Tree, amounts: NDArray[np.number]) -> Floats:
     return entropy - np.bincount(tree.parent[1:], entropy[1:], tree.n_nodes)
 
 
-def evidence_of_splits(tree: Tree) -> Floats:
+def evidence_of_splits(tree: Trees) -> Floats:
     """Each split's adjusted gain at its node's true effective rows, or unweighted if that is more.
 
     Weights add no evidence, but nor do they take it away: a split that the rows bear out stands, so long as

@@ -13,7 +13,8 @@ import pytest
 
 from gpuami.cli.command import click_command
 from gpuami.cli.group import COMMANDS
-from gpuami.files.reading import ReadOptions, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_training
 
 N = 120
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import gpuami
 from gpuami.api.training import train
-from gpuami.cluster.splitter import ShardedSplitter
+from gpuami.cluster.engine import ShardedEngine
 from gpuami.cluster.workers import Workers
 from gpuami.tree.baseline import summarised
 from gpuami.tree.file import save_model
@@ -122,7 +122,7 @@ def test_shards_stay_put_and_a_level_sends_what_the_docs_say(client, monkeypatch
     n, d = 20_000, 200
     X = da.random.default_rng(0).integers(0, 3, (n, d), dtype=np.uint8, chunks=(5000, d))
     y = (X[:, :3].sum(axis=1) + X[:, -3:].sum(axis=1) > 6).compute(scheduler="synchronous")
-    share, gather, choose = Workers.share, Workers.gather, ShardedSplitter.choose
+    share, gather, choose = Workers.share, Workers.gather, ShardedEngine.choose
     levels, homes = [{"down": 0, "up": 0}], set()
 
     def measured_share(self, value):
@@ -148,7 +148,7 @@ def test_shards_stay_put_and_a_level_sends_what_the_docs_say(client, monkeypatch
     monkeypatch.setattr("gpuami.cluster.training.summarised", measured_summary)
     monkeypatch.setattr(Workers, "share", measured_share)
     monkeypatch.setattr(Workers, "gather", measured_gather)
-    monkeypatch.setattr(ShardedSplitter, "choose", measured_choose)
+    monkeypatch.setattr(ShardedEngine, "choose", measured_choose)
     model = gpuami.AMITreeClassifier(max_depth=5, prune=False, **NUMPY).fit(X, y).model_
     assert 0 <= levels.pop()["up"] - model.baseline.n_sampled * len(model.columns) < 1000
     assert homes == {tuple((address,) for address in sorted(client.nthreads()))}
@@ -156,7 +156,7 @@ def test_shards_stay_put_and_a_level_sends_what_the_docs_say(client, monkeypatch
     for level in levels[1:]:
         rows, nodes = level["rows"], level["nodes"]
         assert 0 <= level["down"] - (2 * rows + 32 * nodes) < 1000
-        assert 0 <= level["up"] - (rows // 8 + (64 * 2 + 124) * nodes) < 2000
+        assert 0 <= level["up"] - (2 * rows + (64 * 2 + 284) * nodes) < 3000
 
 
 def test_shap_values_of_a_dask_array(client):

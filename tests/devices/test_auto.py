@@ -86,7 +86,7 @@ def slow_numpy(monkeypatch):
 
 
 JOBS = {
-    "fit": lambda X, y, **device: AMIForestClassifier(2, 0, **device).fit(X, y).model_.flat.high,
+    "fit": lambda X, y, **device: AMIForestClassifier(2, 0, **device).fit(X, y).model_.trees.branches.high,
     "scores": lambda X, y, **device: gpuami.score_features(X, y, **device),
     "tables": lambda X, y, **device: list(gpuami.contingency_tables(X, y, **device)),
     "ranking": lambda X, y, **device: gpuami.rank_features(X, y, **device).to_numpy(),
@@ -130,7 +130,7 @@ def test_a_kernel_that_cannot_be_built_is_noted_and_done_without(new_process, mo
     X, y = real_table(0, 300, 6)
     expected = JOBS[job](X, y, device="numpy")
     new_process().append("cpu")
-    monkeypatch.setattr(CpuDevice, "log_table", fail)
+    monkeypatch.setattr(CpuDevice, "score_tables", fail)
     monkeypatch.setattr(CpuDevice, "pack", fail)
     with pytest.raises(auto.KernelError):
         JOBS[job](X, y, device="cpu")

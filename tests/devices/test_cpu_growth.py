@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from gpuami import AMIForestClassifier, AMITreeClassifier, score_features
-from gpuami.devices.cpu import growth, large_nodes
-from gpuami.devices.cpu.joining import Joiner
+from gpuami.devices.cpu import engine, large_nodes
 from gpuami.rules.expectation import x_log_x
 from tests.tables import assert_same_model, real_table
 
@@ -98,7 +97,7 @@ def test_large_nodes_share_rows_and_subtract_tables(monkeypatch, n_columns, n_jo
         large_nodes, "find_differences", lambda *given: found.append(find(*given)) or found[-1]
     )
     monkeypatch.setattr(large_nodes, "ROWS_PER_CLASS", 40)
-    monkeypatch.setattr(growth, "SUBTREE_CELLS", 100 * n_columns)
+    monkeypatch.setattr(engine, "SUBTREE_CELLS", 100 * n_columns)
     X, y = mixed_table(3, 1200, 3)
     X = np.column_stack([X, np.random.default_rng(0).integers(0, 50, (len(X), n_columns - 8))])
     model = AMITreeClassifier(max_depth=6, prune=False, categorical_features=CATEGORICAL, n_jobs=n_jobs)
@@ -107,28 +106,28 @@ def test_large_nodes_share_rows_and_subtract_tables(monkeypatch, n_columns, n_jo
 
 
 @pytest.mark.parametrize("kind", ["plain", "weights"])
-def test_arrays_grow_and_a_tree_that_outgrows_the_output_is_kept(monkeypatch, kind):
-    calls, grow_trees = [], growth.grow_trees
+def test_growth_goes_on_once_its_arrays_are_larger(monkeypatch, kind):
+    calls, grow_trees = [], engine.grow_trees
 
-    def watched(given, roots, trees, is_grown, *rest):
-        calls.append((is_grown, given.growing.tree.room[0], given.search.space.capacity))
-        return grow_trees(given, roots, trees, is_grown, *rest)
+    def watched(given, *rest):
+        calls.append((given.trees.room[0], given.search.space.capacity))
+        return grow_trees(given, *rest)
 
-    monkeypatch.setattr(growth, "grow_trees", watched)
-    monkeypatch.setattr(growth, "FIRST_CAPACITY", 4)
+    monkeypatch.setattr(engine, "grow_trees", watched)
+    monkeypatch.setattr(engine, "FIRST_CAPACITY", 4)
     monkeypatch.setattr("gpuami.devices.cpu.workspace.KEPT_BYTES", 0)
     X, y = real_table(0, 1500, 4)
     X[:, 1] = X[:, 0] // 1e-3
     forest = AMIForestClassifier(3, 0, max_depth=8, max_bins=4, n_jobs=1)
     assert_cpu_agrees(forest, X, y, **amounts(kind, len(y)))
-    kept, room, capacity = zip(*calls, strict=True)
-    assert any(kept) and room[-1] > room[0] and capacity[-1] > capacity[0]
+    room, capacity = zip(*calls, strict=True)
+    assert room[-1] > room[0] and capacity[-1] > capacity[0]
 
 
 @pytest.mark.parametrize("kind", ["plain", "weights"])
 @pytest.mark.parametrize("seed", range(len(CRITERIA)))
 def test_the_screen_of_columns_with_few_codes_never_changes_a_tree(monkeypatch, seed, kind):
-    monkeypatch.setattr(growth, "SUBTREE_CELLS", 0)
+    monkeypatch.setattr(engine, "SUBTREE_CELLS", 0)
     rng = np.random.default_rng(seed)
     X = rng.integers(0, rng.integers(1, 6, 75), (301, 75)).astype(float)
     y = (X[:, :9].sum(axis=1) + rng.integers(0, 3, len(X))).astype(int) // 2 % (2 + seed % 3)
@@ -143,31 +142,6 @@ def test_the_compiled_x_log_x_has_the_rules_bits_where_its_exponent_changes():
     for x in np.add.outer(np.ceil(2 ** np.arange(0.5, 31)), [-1, 0]).astype(int).ravel().tolist():
         one_log(found, x)
         assert found[0] == x_log_x(np.array([x]), 2.0**26)[0], x
-
-
-def test_no_task_grows_a_tree_twice_once_its_thread_has_room(monkeypatch):
-    outgrown, grow_trees = [], growth.grow_trees
-
-    def watched(*given):
-        n_trees, sizes = grow_trees(*given), given[-1]
-        outgrown.append(n_trees < len(sizes) and not sizes[n_trees].any())
-        return n_trees
-
-    monkeypatch.setattr(growth, "grow_trees", watched)
-    monkeypatch.setattr(growth, "KEPT", growth.Scratch())
-    monkeypatch.setattr(growth, "FIRST_CAPACITY", 400)
-    monkeypatch.setattr(growth, "LARGEST_TASK", 1)
-    AMIForestClassifier(6, 0, device="cpu", n_jobs=1).fit(real_table(0, 1500, 4)[0], np.arange(1500) % 2)
-    assert sum(outgrown) == 1
-
-
-@pytest.mark.parametrize("lengths", [(5, 6, 4, 5), (1, 0, 9, 40)])
-def test_parts_are_joined_in_the_order_of_their_tasks(lengths):
-    whole, joiner = np.arange(sum(lengths)), Joiner(4)
-    own = np.split(whole, np.cumsum(lengths)[:-1])
-    for task in 2, 0, 3, 1:
-        joiner.add(task, [(part, part / 2) for part in np.array_split(own[task], 2)])
-    np.testing.assert_equal(joiner.whole(), [whole, whole / 2])
 
 
 @pytest.mark.parametrize("criterion", ["ami", "gain", "gini"])

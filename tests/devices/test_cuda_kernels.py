@@ -6,8 +6,10 @@ from numpy.testing import assert_array_equal
 
 from gpuami import AMIForestClassifier, AMITreeClassifier
 from gpuami.devices import Hardware
+from gpuami.devices.arrays.buckets import fill_buckets
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets, range_sums, repeat
+from gpuami.devices.level import Level
 from gpuami.devices.numpy.expectation import cache_expected_mi
 from gpuami.rules.common import MISSING, THRESHOLD, Branches, Histograms
 from gpuami.scoring.evaluator import make_objective
@@ -139,9 +141,9 @@ def test_rows_reach_their_slots_inside_and_outside_a_blocks_window(gpu, n_childr
     values, bounds = rng.integers(0, n_children, n).astype(float), np.tile(np.arange(n_children * 1.0), 2)
     branches = Branches(np.arange(3) * n_children, bounds, bounds, bounds.astype("i4"), np.zeros(2, "i4"))
     rows, fan_out = np.arange(n, dtype=np.int32), np.full(2, n_children)
-    expected = HOST.split(values, level_on(HOST, totals, rows), branches, fan_out)
+    expected = fill_buckets(HOST, values, level_on(HOST, totals, rows), branches, fan_out)
     level = level_on(gpu, totals, rows)
-    buckets = gpu.split(*gpu.send(values), level, branches, fan_out)
+    buckets = fill_buckets(gpu, *gpu.send(values), level, branches, fan_out)
     assert_array_equal(gpu.fetch(buckets.of_entry), expected.of_entry)
     assert_array_equal(buckets.counts, expected.counts, strict=True)
     kept = np.arange(len(buckets.counts)) % 3 > 0
@@ -151,9 +153,9 @@ def test_rows_reach_their_slots_inside_and_outside_a_blocks_window(gpu, n_childr
 
 
 def test_ranges_may_be_empty_and_sums_may_wrap(gpu):
-    repeated = gpu.repeat(*gpu.send(np.arange(5), np.array([0, 2, 0, 1, 0])), 3)
+    repeated = repeat(*gpu.send(np.arange(5), np.array([0, 2, 0, 1, 0])), 3)
     assert gpu.fetch(repeated).tolist() == [1, 1, 3]
-    sums = gpu.range_sums(*gpu.send(np.full(9, 1 << 61), np.array([0, 3, 4, 7, 9])))
+    sums = range_sums(*gpu.send(np.full(9, 1 << 61), np.array([0, 3, 4, 7, 9])))
     assert (gpu.fetch(sums) >> 61).tolist() == [3, 1, 3, 2]
 
 

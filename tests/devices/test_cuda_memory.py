@@ -122,8 +122,10 @@ def test_codes_that_the_host_cannot_hold_either_are_refused(cupy, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fit_gives_all_its_device_memory_back_at_once(cupy, kind):
     X, y = real_table(2, 300, 4)
+    gc.collect()
     pool, model = cupy.get_default_memory_pool(), KINDS[kind](device="cuda")
-    model.fit(X, y)
+    at_first = pool.used_bytes()
+    model.fit(X, y).predict(X)  # after which it keeps its packed trees there
     gc.collect()
     before = pool.used_bytes()
     gc.disable()
@@ -131,5 +133,7 @@ def test_a_fit_gives_all_its_device_memory_back_at_once(cupy, kind):
         for _ in range(20):
             model.fit(X, y).predict(X)
         assert pool.used_bytes() == before
+        del model
+        assert pool.used_bytes() == at_first
     finally:
         gc.enable()

@@ -12,7 +12,7 @@ import pytest
 
 from gpuami import AMIForestClassifier
 from gpuami.devices import threads
-from gpuami.devices.cpu import growth
+from gpuami.devices.cpu import engine
 from gpuami.devices.host import available_memory
 from gpuami.devices.threads import thread_count
 from tests.tables import real_table
@@ -76,8 +76,8 @@ def test_a_failure_cancels_the_tasks_that_wait_and_tells_those_that_run():
 def test_a_cancelled_task_stops_growing_its_tree(monkeypatch):
     X, y = real_table(0, 500, 4)
     forest = AMIForestClassifier(1, device="cpu", n_jobs=1).fit(X, y)
-    monkeypatch.setattr(growth, "current", SimpleNamespace(is_cancelled=np.ones(1, bool)))
-    monkeypatch.setattr(growth, "written", None)  # is called for a finished tree
+    monkeypatch.setattr(engine, "current", SimpleNamespace(is_cancelled=np.ones(1, bool)))
+    monkeypatch.setattr(engine, "grown_trees", None)  # is called for a finished tree
     with pytest.raises(CancelledError):
         forest.fit(X, y)
 

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuami.data.schema import Kind, Schema
-from gpuami.rules.common import STOP, Branches
+from gpuami.devices.editing import concatenate
+from gpuami.devices.trees import Trees
+from gpuami.rules.common import LEAF, STOP, Branches
 from gpuami.tree.model import Model
-from gpuami.tree.tree import LEAF, Tree
 
 INF = math.inf
 DAY = 86400.0
@@ -64,7 +65,7 @@ def flatten(root):
     low, high, child = np.array(branches, float).reshape(-1, 3).T.copy()
     counts = [sorted(counts_of(node).items()) for node in nodes]
     count_class, count = np.concatenate(counts).T.copy()
-    return Tree(
+    return Trees(
         np.array(parent, np.int32),
         column,
         Branches(np.array(first), low, high, child.astype(np.int32), np.array(missing, np.int32)),
@@ -87,7 +88,7 @@ def model_of(*roots, columns=None, classes=(0, 1), **settings):
         "ami" if len(roots) == 1 else "forest",
         schema_of(columns or {"x": Kind.NUMBER}),
         np.asarray(classes),
-        [flatten(root) for root in roots],
+        concatenate([flatten(root) for root in roots]),
         np.ones(len(classes)),
         1.0,
         **settings,
@@ -164,7 +165,7 @@ def random_model(seed, depth=4):
 
 def random_forest(seeds, depth=4):
     trees = [random_model(seed, depth).tree for seed in seeds]
-    return replace(random_model(0, 0), algorithm="forest", trees=trees)
+    return replace(random_model(0, 0), algorithm="forest", trees=concatenate(trees))
 
 
 def random_rows(seed, n_rows):
@@ -196,5 +197,8 @@ def predict(model, rows):
 
 
 def predict_proba(model, rows):
-    by_tree = (model.node_probabilities(tree)[[route(tree, row) for row in rows]] for tree in model.trees)
+    by_tree = (
+        replace(model, trees=tree).node_probabilities()[[route(tree, row) for row in rows]]
+        for tree in model.trees
+    )
     return model.weigh(sum(by_tree) / len(model.trees))

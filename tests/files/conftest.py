@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from gpuami.data.matching import conform_table
-from gpuami.files.reading import ReadOptions, read_for_model, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model, read_training
 
 
 class Files:

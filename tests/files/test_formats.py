@@ -10,7 +10,8 @@ import pytest
 from scipy import sparse
 
 from gpuami.data.intake import learn_table
-from gpuami.files.reading import ReadOptions, read_for_model, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model, read_training
 
 X = np.array([[0, 1.5], [2, 0], [0, 0]])
 FRAME = pd.DataFrame(

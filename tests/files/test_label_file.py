@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuami.files.reading import ReadOptions, read_for_model, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model, read_training
 
 N = 12
 NAMES = [f"pt-{i:02}" for i in range(N)]

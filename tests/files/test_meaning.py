@@ -9,7 +9,8 @@ from scipy import sparse
 
 from gpuami.data.intake import learn_table
 from gpuami.data.matching import conform_table, match_table
-from gpuami.files.reading import ReadOptions, read_for_model
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model
 
 
 def csv(*cells, delimiter=","):

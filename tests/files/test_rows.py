@@ -5,7 +5,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from gpuami.files.reading import ReadOptions, read_for_model
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model
 
 TRAINING = "town,mass,length,class\nOslo,1,2,x\nRome,3,4,y\n"
 

@@ -8,7 +8,8 @@ import cyvcf2
 import numpy as np
 import pytest
 
-from gpuami.files.reading import ReadOptions, read_for_model, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_for_model, read_training
 
 HEAD = "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO FORMAT p q r s\n"
 SITES = """1 10 rs1 A G . PASS . GT:DP 0/0:9 0|1:9 1|0:9 1/1:9

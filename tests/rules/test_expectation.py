@@ -60,8 +60,8 @@ def test_ami_matches_forty_digit_arithmetic(table, tolerance):
 def test_logarithms_are_right_to_the_unit_and_equal_on_every_device(device):
     unit = 2.0**40
     executor = Hardware(device).open(0)
-    table = executor.fetch(executor.log_table(100_000, unit))
-    np.testing.assert_array_equal(table, Hardware("numpy").open(0).log_table(100_000, unit))
+    table = executor.fetch(executor.score_tables(100_000, unit)[0])
+    np.testing.assert_array_equal(table, Hardware("numpy").open(0).score_tables(100_000, unit)[0])
     assert table[0] == table[1] == 0
     with mpmath.workdps(40):
         for x in 2, 3, 181, 182, 4096, 46_341, 99_999:

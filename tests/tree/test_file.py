@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 
 import gpuami
 from gpuami.data.schema import DURATION, Kind, Notation, Schema
+from gpuami.devices.editing import concatenate
 from gpuami.exports import to_rules, to_text
 from gpuami.tree.baseline import Baseline
 from gpuami.tree.file import DTYPES, load_model, save_model
-from gpuami.tree.tree import SharedTrees
 from tests.exports import handmade
 from tests.exports.handmade import INF, above, every_form, small_forest
 from tests.tables import assert_same_model
@@ -32,7 +32,7 @@ def plain(value):
     """Dataclasses as dicts. NumPy 2.0 crashes on the deep copy of a StringDType array that `asdict` makes."""
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
-    return list(map(plain, value)) if isinstance(value, list | SharedTrees) else value
+    return list(map(plain, value)) if isinstance(value, list) else value
 
 
 def assert_round_trip(model, path):
@@ -65,7 +65,7 @@ def with_header(members, **changes):
 
 
 def with_entry(members, name, position, value):
-    array = np.frombuffer(members[name], DTYPES.get(name, "<f8")).copy()
+    array = np.frombuffer(members[name], DTYPES.get(name, "<f8" if name == "merit" else "<i4")).copy()
     array[position] = value
     return members | {name: array.tobytes()}
 
@@ -118,8 +118,9 @@ def test_many_categories_take_little_room(path):
     )
     fitted.save(path)
     assert_same_model(gpuami.load(path), fitted)
-    branches = fitted.model_.flat.low
-    assert sum(len(members_of(path)[name]) for name in ("step", "low", "high", "child")) < 8 * len(branches)
+    with zipfile.ZipFile(path) as archive:
+        n_bytes = sum(archive.getinfo(name).compress_size for name in ("low", "high", "child"))
+    assert n_bytes < 8 * len(fitted.model_.trees.branches.low)
 
 
 def full_model():
@@ -225,7 +226,7 @@ def test_any_text_and_settings_round_trip(path):
 def test_random_deep_and_wide_models_round_trip(path):
     wide = Schema(np.zeros(10**6, np.uint8), np.zeros(10**6, bool))
     trees = [handmade.random_model(seed).tree for seed in range(100)]
-    assert_round_trip(replace(every_form(), algorithm="forest", trees=trees), path)
+    assert_round_trip(replace(every_form(), algorithm="forest", trees=concatenate(trees)), path)
     assert_round_trip(replace(small_forest(), schema=wide), path)
     assert assert_round_trip(handmade.chain(3000), path).tree.depth == 3000
 
@@ -271,7 +272,15 @@ def test_a_newer_format_asks_for_an_upgrade(path):
         load_model(path)
 
 
-def test_compression_and_deep_nesting_are_refused(path):
+def test_a_file_that_would_unpack_beyond_the_memory_is_refused(path, monkeypatch):
+    save_model(replace(full_model(), schema=Schema(np.zeros(10**6, np.uint8), np.zeros(10**6, bool))), path)
+    monkeypatch.setattr("gpuami.devices.memory.available_memory", lambda: 10**6)
+    assert path.stat().st_size < 10**5
+    with pytest.raises(MemoryError, match="memory for the model"):
+        load_model(path)
+
+
+def test_a_compressed_header_and_deep_nesting_are_refused(path):
     write_sealed(path, members_of(TREE), zipfile.ZIP_DEFLATED)
     with pytest.raises(ValueError, match="compressed"):
         load_model(path)
@@ -326,7 +335,7 @@ def is_refused_or_usable(path, members):
         return False
     for tree in model.trees:
         ends = [handmade.route(tree, row) for row in handmade.random_rows(0, 10)]
-        np.testing.assert_allclose(model.node_probabilities(tree)[ends].sum(axis=1), 1)
+        np.testing.assert_allclose(replace(model, trees=tree).node_probabilities()[ends].sum(axis=1), 1)
     assert to_text(model)
     if model.algorithm != "forest":
         assert len(to_rules(model).splitlines()) == model.tree.n_leaves

@@ -61,7 +61,7 @@ def test_a_pair_of_variants_is_found_among_a_thousand():
 
 def test_pairs_are_tried_only_among_the_columns_that_the_work_allows(monkeypatch):
     tried, search = [], candidates.best_node_pairs
-    monkeypatch.setattr(candidates, "best_node_pairs", lambda *a: tried.append(len(a[1])) or search(*a))
+    monkeypatch.setattr(candidates, "best_node_pairs", lambda *a: tried.append(len(a[2])) or search(*a))
     rng = np.random.default_rng(0)
     tree().fit(rng.normal(size=(320, 3000)), rng.integers(2, size=320))
     operations = tried[0] ** 2 // 2 * (4 * (320 // 64 + 2) + 18)

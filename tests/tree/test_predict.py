@@ -10,14 +10,14 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuami import AMIForestClassifier
-from gpuami.api.predict import apply, predict_proba
+from gpuami.api.predict import apply, end_nodes_by_tree, predict_proba
 from gpuami.data.schema import Kind
 from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
-from gpuami.devices.flat import NO_VOTES
+from gpuami.devices.editing import concatenate
+from gpuami.devices.trees import stored_fields
 from gpuami.tree import routing
 from gpuami.tree.out_of_bag import Bags, judged
-from gpuami.tree.tree import SharedTrees, Tree, flatten
 from tests.exports import handmade
 from tests.tables import real_table
 
@@ -60,12 +60,12 @@ def naive_votes(model, X):
 
 
 def test_rows_end_where_a_naive_walk_does(device):
-    every_form = [handmade.random_model(seed).tree for seed in range(25)], handmade.random_rows(0, 120)
     model, X = category_forest()
-    runner = Hardware(device).open(0)
-    for trees, rows in every_form, (model.trees, X):
-        ends = runner.route(runner.hold(rows), runner.pack(flatten(trees)), len(trees), NO_VOTES)
-        assert_array_equal(ends, [[handmade.route(tree, row) for row in rows] for tree in trees])
+    schema = handmade.schema_of(dict.fromkeys("abcd", Kind.NUMBER))
+    every_form = replace(handmade.random_forest(range(25)), schema=schema), handmade.random_rows(0, 120)
+    for forest, rows in every_form, (model, X):
+        ends = end_nodes_by_tree(forest, rows, Hardware(device))
+        assert_array_equal(ends, [[handmade.route(tree, row) for tree in list(forest.trees)] for row in rows])
 
 
 @pytest.mark.parametrize("n_classes", [1, 2, 3, 8, 15, 26, 128, 140])
@@ -79,16 +79,17 @@ def test_probabilities_have_the_same_bits_everywhere(device, n_classes):
 @pytest.mark.parametrize("n_classes", [2, 11])
 def test_weighted_probabilities_have_the_same_bits_everywhere(device, n_classes):
     model, X = category_forest(n_classes, 8)
-    rng, flat = np.random.default_rng(0), model.flat
-    flat = flat._replace(effective=rng.lognormal(size=len(flat.count)), scale=np.ones(len(flat.parent)))
-    model = replace(model, trees=SharedTrees(flat))
+    effective = np.random.default_rng(0).lognormal(size=len(model.trees.count))
+    model = replace(
+        model, trees=replace(model.trees, effective=effective, scale=np.ones(model.trees.n_nodes))
+    )
     assert_array_equal(predict_proba(model, X[:40], Hardware(device)), sum(naive_votes(model, X[:40])) / 8)
 
 
 def test_rare_classes_are_raised_in_each_tree_as_they_are_alone(device):
     model, X = category_forest(n_trees=8)
     model = replace(model, rare_rows=10.0)
-    alone = [predict_proba(replace(model, algorithm="ami", trees=[tree]), X) for tree in model.trees]
+    alone = [predict_proba(replace(model, algorithm="ami", trees=tree), X) for tree in model.trees]
     assert_array_equal(predict_proba(model, X, Hardware(device)), sum(alone) / 8)
 
 
@@ -97,13 +98,8 @@ def test_many_rows_meet_the_same_ends_in_blocks_and_threads(threads):
     model, X = category_forest()
     rows = np.random.default_rng(0).integers(len(X), size=5003)
     hardware, single = Hardware("cpu", threads), replace(model, algorithm="ami", trees=model.trees[3:4])
-    for wanted, fitted in (predict_proba, model), (apply, single):
+    for wanted, fitted in (predict_proba, model), (end_nodes_by_tree, model), (apply, single):
         assert_array_equal(wanted(fitted, X[rows], hardware), wanted(fitted, X, Hardware("numpy"))[rows])
-    runner = hardware.open(0)
-    packed = runner.pack(model.flat)
-    assert_array_equal(
-        runner.route(X[rows], packed, 9, NO_VOTES), runner.route(X, packed, 9, NO_VOTES)[:, rows]
-    )
 
 
 @pytest.mark.parametrize("n_classes", [3, 40])
@@ -131,8 +127,8 @@ def test_what_is_kept_follows_the_device_and_the_form_of_the_rows():
 def test_a_large_forest_is_not_packed_at_once_under_a_limit():
     X, y = real_table(1, 2000, 4)
     model = AMIForestClassifier(2, 0, device="numpy").fit(X, np.random.default_rng(0).permutation(y)).model_
-    model, limit = replace(model, trees=SharedTrees(flatten([*model.trees] * 50)), baseline=None), 1 << 20
-    assert 16 * len(model.flat.parent) > limit
+    model, limit = replace(model, trees=concatenate([model.trees] * 50), baseline=None), 1 << 20
+    assert 16 * model.trees.n_nodes > limit
     expected = predict_proba(replace(model), X[:300], Hardware("cpu"))
     tracemalloc.start()
     try:
@@ -176,12 +172,12 @@ def test_sparse_rows_vote_as_dense_ones_whether_or_not_they_are_made_dense(monke
     np.testing.assert_equal(results(sparse.csr_array(X)), results(X))
 
 
-def test_shared_trees_are_the_trees_that_were_flattened():
-    trees = category_forest()[0].trees
-    shared = pickle.loads(pickle.dumps(SharedTrees(flatten(trees))))
-    assert len(shared) == len(trees) and shared[-1] is shared[28:][1]
-    for made, given in zip(shared, trees, strict=True):
-        np.testing.assert_equal(Tree.__getstate__(made), Tree.__getstate__(given))
+def test_indexing_gives_the_trees_that_were_joined():
+    given = [handmade.random_model(seed).tree for seed in range(9)]
+    joined = pickle.loads(pickle.dumps(concatenate(given)))
+    assert len(joined) == 9 and len(joined[7:]) == 2
+    for made, tree in zip([*joined, joined[7:][-1]], [*given, given[-1]], strict=True):
+        np.testing.assert_equal(stored_fields(made), stored_fields(tree), strict=True)
 
 
 @pytest.mark.parametrize("n_columns", [3, 40, 100_000])
@@ -189,4 +185,7 @@ def test_a_column_that_only_the_last_node_tests_is_found(n_columns):
     common, last = (handmade.flatten(handmade.threshold(j, 0.0, {0: 1}, {1: 1})) for j in (0, 2))
     model = handmade.small_forest()
     schema = replace(model.schema, kinds=np.zeros(n_columns, np.uint8))
-    assert replace(model, schema=schema, trees=[common] * 2000 + [last]).columns.tolist() == [0, 2]
+    assert replace(model, schema=schema, trees=concatenate([common] * 2000 + [last])).columns.tolist() == [
+        0,
+        2,
+    ]

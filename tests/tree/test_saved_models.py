@@ -58,6 +58,6 @@ def test_format_1_gets_its_rule_for_rare_classes():
 
 def test_probabilities_follow_the_recorded_rule_and_not_the_settings():
     model = load_model(saved(2, "rare"))
-    shares = model.node_probabilities(model.tree)
-    assert (replace(model, params={"prune": False}).node_probabilities(model.tree) == shares).all()
-    assert (replace(model, rare_rows=0).node_probabilities(model.tree) != shares).any()
+    shares = model.node_probabilities()
+    assert (replace(model, params={"prune": False}).node_probabilities() == shares).all()
+    assert (replace(model, rare_rows=0).node_probabilities() != shares).any()

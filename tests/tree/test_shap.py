@@ -32,7 +32,7 @@ def given_only(tree, outputs, row, known, node=0):
 
 def brute_force(model, row):
     """Shapley's formula, over every subset of the columns."""
-    d, outputs = len(row), [model.node_probabilities(tree) for tree in model.trees]
+    d, outputs = len(row), [replace(model, trees=tree).node_probabilities() for tree in model.trees]
     worth = {
         frozenset(known): np.mean(
             [given_only(*t, row, known) for t in zip(model.trees, outputs, strict=True)], 0
@@ -68,7 +68,7 @@ def for_shap_package(model, tree):
         "children_default": left,
         "features": tree.column,
         "thresholds": np.append(tree.branches.high, 0)[tree.branches.first[:-1]],
-        "values": model.node_probabilities(tree) / len(model.trees),
+        "values": replace(model, trees=tree).node_probabilities() / len(model.trees),
         "node_sample_weight": tree.weights.astype(float),
     }
 

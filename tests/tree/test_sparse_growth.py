@@ -13,7 +13,7 @@ CATEGORICAL = [1, 5]
 
 @pytest.fixture(autouse=True)
 def forests_make_no_dense_copy(monkeypatch):
-    monkeypatch.setattr("gpuami.devices.cpu.growth.CELLS_PER_STORED", 0)
+    monkeypatch.setattr("gpuami.devices.cpu.engine.CELLS_PER_STORED", 0)
 
 
 def sparse_table(seed, n=600, d=120, n_classes=3):

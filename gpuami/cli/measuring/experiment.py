@@ -11,7 +11,8 @@ from gpuami.cli.options import HARDWARE, READING
 from gpuami.cli.outputs import check_outputs, write_text
 from gpuami.cli.terminal import note
 from gpuami.devices import Hardware
-from gpuami.files.reading import ReadOptions, read_training
+from gpuami.files.options import ReadOptions
+from gpuami.files.reading import read_training
 
 
 class Experiment(Command):

@@ -18,7 +18,7 @@ from gpuami.cli.measuring.problem import Problem
 from gpuami.cli.measuring.timer import best_of
 from gpuami.devices import Hardware
 from gpuami.devices.base import Device, Matrix, is_sparse
-from gpuami.tree.tree import Tree, stored_fields
+from gpuami.devices.trees import Trees, stored_fields
 
 TASKS = ("score", "fit", "interactions")
 AXES = ("rows", "columns", "classes")
@@ -97,7 +97,7 @@ def sweeps(
 
 def same(a: Any, b: Any) -> bool:
     """Whether two arrays of scores, or two trees, are equal in every bit."""
-    if isinstance(a, Tree):
+    if isinstance(a, Trees):
         return same(tuple(stored_fields(a).values()), tuple(stored_fields(b).values()))
     return all(map(same, a, b)) if isinstance(a, tuple) else a.shape == b.shape and a.tobytes() == b.tobytes()
 

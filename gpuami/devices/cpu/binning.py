@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device, Matrix
 from gpuami.devices.cpu import coding
-from gpuami.devices.cpu.matrix import raw_matrix, read_only
+from gpuami.devices.cpu.matrix import raw_matrix
+from gpuami.devices.idioms import read_only
 from gpuami.devices.numpy import binning as with_numpy
 from gpuami.devices.threads import shares
 from gpuami.rules.common import Array, BinEdges
+from gpuami.rules.subsets import FEW_VALUES
 
 SMALLEST_SHARE = 1 << 17  # cells; fewer are coded sooner than a thread wakes
 SMALLEST_ALIKE_SHARE = 1 << 19
@@ -26,15 +28,11 @@ def sample(device: Device, matrix: Matrix, rows: NDArray[np.int32], columns: NDA
     return out
 
 
-def whole_values(device: Device, samples: Array, most: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    k, most = len(samples), min(most, samples.shape[1], coding.SLOTS)
-    values, sizes = np.empty(k * most + 1), np.zeros(k, np.int64)
-    n_values = coding.whole_values(samples, most, values, sizes, np.empty(coding.SLOTS, bool))
-    return values[:n_values].copy(), sizes
-
-
-def bin_alike(device: Device, matrix: Matrix, edges: NDArray[np.float64]) -> tuple[Array, bool] | None:
-    device.make_room(matrix.size, len(matrix))
+def bin_alike(device: Device, matrix: Matrix, bins: BinEdges) -> tuple[Array, bool] | None:
+    """The codes and whether any is missing, if all the columns have the same few edges and no other value."""
+    edges = bins.edges
+    if len(edges) > FEW_VALUES or (bins.missing != len(edges)).any() or not matrix.flags.c_contiguous:
+        return None
     values, codes = read_only(matrix).ravel(), np.empty(matrix.size, np.uint8)
     found = device.map(
         lambda part: coding.bin_alike(values[part], edges, codes[part]),
@@ -48,6 +46,8 @@ def bin_matrix(
     device: Device, matrix: Matrix, columns: NDArray[np.int32], bins: BinEdges, dtype: Any
 ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
     raw, n_rows, n_columns = raw_matrix(matrix), len(matrix), len(columns)
+    if n_columns == matrix.shape[1] and (alike := bin_alike(device, matrix, bins)):
+        return alike[0], np.zeros(n_columns, bool), np.full(n_columns, alike[1])
     codes = np.empty((n_rows, n_columns), dtype)
 
     def bin_part(part: slice) -> NDArray[np.bool_]:

@@ -50,45 +50,6 @@ def sample(raw: RawMatrix, rows: Array, columns: Array, out: Array) -> None:
                     out[j, uint64(i)] = dense_value(raw, rows[uint64(i)], columns[j])
 
 
-@kernel
-def whole_values(samples: Array, most: int, values: Array, sizes: Array, seen: Array) -> int:
-    """Does `Device.whole_values`, and returns the number of `values`. `sizes` starts as zeros."""
-    n_values = 0
-    for j in range(len(samples)):
-        if not is_whole(float64(samples[j, 0])) and samples[j, 0] == samples[j, 0]:
-            continue
-        lowest, highest, whole = LARGEST_SLOTTED, -LARGEST_SLOTTED, True
-        for i in range(samples.shape[1]):
-            value = float64(samples[j, i])
-            whole &= is_whole(value) | (value != value)
-            lowest = min(lowest, rounded(value) if value == value else LARGEST_SLOTTED)
-            highest = max(highest, rounded(value) if value == value else -LARGEST_SLOTTED)
-        span = highest - lowest + 1
-        if not (whole and 0 < span <= SLOTS):
-            continue
-        if span <= 64:
-            mask = int64(0)
-            for i in range(samples.shape[1]):
-                value = float64(samples[j, i])
-                mask |= int64(value == value) << (rounded(value) - lowest & 63)
-            for slot in range(span):
-                seen[slot] = mask >> slot & 1
-        else:
-            for slot in range(span):
-                seen[slot] = False
-            for i in range(samples.shape[1]):
-                value = float64(samples[j, i])
-                seen[uint64(rounded(value) - lowest if value == value else 0)] = True
-        size = 0
-        for slot in range(span):
-            values[n_values + min(size, most)] = lowest + slot
-            size += seen[slot]
-        if size <= most:
-            sizes[j] = size
-            n_values += size
-    return n_values
-
-
 class Tile(NamedTuple):
     """One thread's working arrays.
 

@@ -11,7 +11,7 @@ from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
 from gpuami.devices.cpu.binning import SMALLEST_SHARE
 from gpuami.devices.cpu.coding import TILE_COLUMNS, TILE_ROWS
 from gpuami.devices.cpu.compiler import kernel
-from gpuami.devices.cpu.matrix import read_only
+from gpuami.devices.idioms import read_only
 from gpuami.devices.threads import shares
 from gpuami.rules.common import Array
 

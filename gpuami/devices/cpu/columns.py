@@ -103,6 +103,6 @@ def describe(block: DenseBlock) -> NDArray[np.int64]:
         block.width - (block.missing >= 0),
     )
     description[:] = Column(0, 0, stride, is_wide, n_bins, block.missing, block.split_type)
-    description[:, 0] = 0 if block.sampled else block.columns
+    description[:, 0] = block.columns
     description[:, 1] = np.arange(len(description)) * codes.strides[1] + codes.ctypes.data
     return description

@@ -222,7 +222,7 @@ APART = (
     splitting.consider,
     splitting.scan_multiway,
     subsets.subset_penalty,
-    subsets.project,
+    subsets.place_values,
 )
 for found in iter_modules(rules.__path__, f"{rules.__name__}."):
     module = import_module(found.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,42 +22,34 @@ from gpuami.devices.cpu import (
     tables,
 )
 from gpuami.devices.cpu.compiler import kernel
-from gpuami.devices.cpu.growth import CompiledSteps
-from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix, read_only
+from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix
 from gpuami.devices.cpu.scheduler import SMALLEST_TASK, Scheduler
 from gpuami.devices.cpu.splitting import SplitOutput, scan_listed
-from gpuami.devices.flat import MOST_TABLED_CLASSES, FlatTrees, Smoothing, Votes
-from gpuami.devices.growth import GrowthPlan, NodeSteps
+from gpuami.devices.idioms import read_only
 from gpuami.devices.level import Level
-from gpuami.devices.memory import SMALLEST_BATCH
 from gpuami.devices.numpy.device import NumpyDevice
 from gpuami.devices.splits import Records, best_records, no_splits
 from gpuami.devices.threads import LONGEST_SHARE, shares
+from gpuami.devices.trees import Trees
+from gpuami.devices.votes import Votes
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
 from gpuami.rules.draws import STRATUM
 from gpuami.rules.importance import count_unseen, earn
+from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.pruning import cut_back
 from gpuami.rules.shap import PathTables, make_scratch
+from gpuami.rules.subsets import place_each
 
-LOOPS: dict[Any, Any] = {rule: kernel(rule) for rule in (cut_back, count_unseen, earn)}
-BYTES_PER_ENTRY = 64  # a thread's keys and histograms, for a node that holds every stored entry
+LOOPS: dict[Any, Any] = {rule: kernel(rule) for rule in (cut_back, count_unseen, earn, place_each)}
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
-
-
-def read_only_trees(trees: FlatTrees) -> FlatTrees:
-    """With the counts that probabilities come from."""
-    return FlatTrees._make(map(read_only, cast(Iterable[Array], trees._replace(count=trees.evidence))))
-
-
-def is_compiled(smoothing: Smoothing) -> bool:
-    return not smoothing.rare_rows and smoothing.n_classes <= MOST_TABLED_CLASSES
 
 
 class CpuDevice(NumpyDevice):
     """What is not overridden here is off the hot path, and runs on NumPy."""
 
     name = "cpu"
+    entry_bytes = 64
 
     screen_pairs, score_pairs, expected_cells = pairs.screen_pairs, pairs.score_pairs, pairs.expected_cells
 
@@ -72,23 +64,13 @@ class CpuDevice(NumpyDevice):
         parts = shares(self.threads, length, SMALLEST_TASK / 2 / cost)
         return self.map(lambda part: function(part.start, part.stop), parts)
 
-    def most_entries(self) -> int:
-        return max(self.budget.free // (BYTES_PER_ENTRY * self.threads), SMALLEST_BATCH)
-
-    def log_table(self, size: int, unit: float) -> Array:
+    def score_tables(self, size: int, unit: float) -> tuple[Array, Array | None]:
         table = np.empty(size + 1, np.int64)
         self.by_ranges(lambda start, stop: expectation.fill_logs(table, start, stop, unit), size + 1)
-        return table
+        return table, expectation.small_node_table(unit)
 
-    sample, whole_values, bin_alike = binning.sample, binning.whole_values, binning.bin_alike
-    bin_matrix, bin_values = binning.bin_matrix, binning.bin_values
+    sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
     bin_entries, count_indices = binning.bin_entries, binning.count_indices
-
-    def small_node_table(self, unit: float) -> Array:
-        return expectation.small_node_table(unit)
-
-    def node_steps(self, plan: GrowthPlan) -> NodeSteps | None:
-        return CompiledSteps(self, plan) if CompiledSteps.suits(self, plan) else None
 
     def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
         bits = np.empty((len(keys), -(-n_rows // STRATUM)), np.uint64)
@@ -100,16 +82,14 @@ class CpuDevice(NumpyDevice):
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         LOOPS[rule](*arguments)
 
-    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
-        found = [self.scheduler.scan(block, level, None) for block in blocks]
-        if len(found) == 1 and len(found[0][0]) == len(level):
-            return found[0][1]
+    def search(self, blocks: Iterable[Block], level: Level, out: Records | None = None) -> Records:
+        if any(block.columns.ndim > 1 for block in blocks):  # a forest that the compiled engine cannot grow
+            return super().search(blocks, level, out)
+        found = [self.scheduler.scan(block, level, out) for block in blocks]
+        if out is not None or (len(found) == 1 and len(found[0][0]) == len(level)):
+            return found[0][1] if out is None else out
         node, records = map(np.concatenate, zip(*found, strict=True))
         return best_records(len(level), node, records, level.objective.priority)
-
-    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
-        for block in blocks:
-            self.scheduler.scan(block, level, out)
 
     def scan_histograms(self, histograms: Histograms, level: Level) -> Records:
         best = no_splits(len(histograms.node))
@@ -154,18 +134,16 @@ class CpuDevice(NumpyDevice):
         partition.scatter(payload, bucket, ends - sizes, kept, out)
         return out
 
-    def pack(self, trees: FlatTrees) -> packing.PackedTrees:
-        room = packing.make_room(trees := read_only_trees(trees))
-        packing.fill_records(trees, *room)
-        return room[0]
+    pack = staticmethod(packing.pack)
 
-    def probabilities(self, trees: FlatTrees, smoothing: Smoothing) -> NDArray[np.float64]:
-        if not is_compiled(smoothing):
+    def probabilities(self, trees: Trees, smoothing: Smoothing) -> NDArray[np.float64]:
+        if smoothing.n_classes > probabilities.MOST_CLASSES:
             return super().probabilities(trees, smoothing)
-        n_classes, shrinkage, _ = smoothing
-        trees, table = read_only_trees(trees), np.empty((len(trees.parent), n_classes))
-        fill = partial(probabilities.fill_probabilities, trees, shrinkage, n_classes, table.ravel())
-        self.by_ranges(fill, trees.n_trees, cost=(table.size + len(table)) // trees.n_trees)
+        first, table = trees.first_node, np.zeros((trees.n_nodes, smoothing.n_classes))
+        fill = partial(probabilities.fill_probabilities, trees.class_counts, smoothing, table.ravel())
+        self.by_ranges(
+            lambda i, j: fill(first[i], first[j]), len(trees), (table.size + len(table)) // len(trees)
+        )
         return table
 
     def route(
@@ -177,7 +155,7 @@ class CpuDevice(NumpyDevice):
             ends.fill(-1)
 
         def route_blocks(raw: RawMatrix, block: int, tops: tuple[int, int, int]) -> None:
-            predict.route(raw, packed, votes, ends, predict.WORKSPACE.lanes, tops, block)
+            predict.route(raw, packed, Votes(votes.sums.reshape(-1), votes.in_bag), ends, predict.WORKSPACE.lanes, tops, block)
 
         if n_rows <= predict.SMALLEST_BLOCK // 2:
             route_blocks(raw_matrix(matrix), n_rows + 1, (0, n_rows, n_rows + 1))

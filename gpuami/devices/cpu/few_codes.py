@@ -32,15 +32,13 @@ COMPARED_CELLS = 1 << 15  # of one pass, over all its columns
 
 
 class Columns(NamedTuple):
-    """A `DenseBlock`. Node i's columns begin at `i * column_step` of `columns`.
-
+    """A `DenseBlock`.
     Attributes:
         bound: float32. For each lane, no less than its column's best score.
     """
 
     codes: Codes
     columns: Array
-    column_step: int
     missing: int
     bound: Array
 
@@ -178,7 +176,7 @@ def compare_jobs(
         for start in range(jobs[job, 2], stop, most):
             group = with_lanes(bare(histograms), min(stop - start, most))
             for j in range(group.lanes):
-                group.column[j] = block.columns[node * block.column_step + start + j]
+                group.column[j] = block.columns[start + j]
             compare_columns(search, block, node, start, group)
             scan_columns(search, block, group, output, jobs[job, 0])
 
@@ -198,7 +196,7 @@ def search(
     n_columns = block.codes.shape[1]
     matches, bound = np.empty(FEW_CODES * COMPARED_COLUMNS, np.uint8), np.empty(COMPARED_COLUMNS, np.float32)
     counted = Codes(codes, n_columns, block.width, given.rows, matches)
-    source = Columns(counted, block.columns.ravel(), n_columns * block.sampled, block.missing, bound)
+    source = Columns(counted, block.columns, block.missing, bound)
     value, label, column = np.empty((3, COMPARED_COLUMNS), np.int32)
     count, moved = np.empty((2, COMPARED_CELLS + LANES), np.int32)
     node, first, penalty = np.zeros(1, np.int64), np.zeros(2, np.int64), np.full(1, -1)

@@ -172,23 +172,3 @@ def count_below(_: Any, edges: Any, index: Any, value: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(SEARCH_LANES)), ir.IntType(64)))
 
     return types.int64(edges, types.int64, types.float64), generate
-
-
-@intrinsic(prefer_literal=True)
-def blend_lanes(
-    _: Any, out: Any, at: Any, source: Any, start: Any, factor: Any, divisor: Any, width: Any
-) -> Any:
-    """`out = (source * factor + out) / divisor`, for a constant number of doubles from a position in each."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), width.literal_value)
-        target, origin = (
-            builder.bitcast(address(context, builder, kind, *place), vector.as_pointer())
-            for kind, place in [(out, arguments[:2]), (source, arguments[2:4])]
-        )
-        factors, divisors = (everywhere(builder, vector, value) for value in arguments[4:6])
-        scaled = builder.fmul(builder.load(origin, align=8), factors)
-        total = builder.fadd(scaled, builder.load(target, align=8))
-        builder.store(builder.fdiv(total, divisors), target, align=8)
-
-    return types.void(out, types.int64, source, types.int64, types.float64, types.float64, width), generate

@@ -18,7 +18,8 @@ from gpuami.devices.cpu.workspace import (
     level_search,
     workspace_for,
 )
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.devices.memory import batches
 from gpuami.devices.threads import LONGEST_SHARE, run_tasks
 
@@ -29,10 +30,11 @@ NO_TABLES = np.empty(0, np.int32)
 
 
 class Kept(NamedTuple):
-    """A node's tables for one block, and the classes that their labels stand for."""
+    """A node's tables for one block, the classes that their labels stand for, and its rows."""
 
     tables: NDArray[np.int32]
     classes: bytes
+    size: int
 
 
 def count_large_nodes(
@@ -49,15 +51,11 @@ def count_large_nodes(
     """
     origins, n_groups = np.full(len(level), -1), -(-block.codes.shape[1] // SLOTS)
     is_large = allowed & (level.sizes >= ROWS_PER_CLASS * level.n_classes) & (level.n_classes <= MOST_CLASSES)
-    if not is_large.any() or block.sampled or block.codes.itemsize > 1 or level.objective.weight_shift:
+    if not is_large.any() or block.codes.itemsize > 1 or level.objective.weight_shift:
         return NO_TABLES, origins
-    if level.lineage is None and n_groups >= PIECES_PER_THREAD * threads:
+    if level.kept is None and n_groups >= PIECES_PER_THREAD * threads:
         return NO_TABLES, origins  # there is nothing to subtract, and threads have columns enough to share
-    kept = (
-        {}
-        if level.lineage is None
-        else level.lineage.kept.setdefault((id(block.codes), block.split_type), {})
-    )
+    kept = {} if level.kept is None else level.kept.setdefault((id(block.codes), block.split_type), {})
     differences = find_differences(level, kept, is_large, allowed)
     is_large[[sibling for sibling, _ in differences.values()]] = True
     lengths = is_large * level.n_classes * LABEL_STEP * n_groups
@@ -86,11 +84,8 @@ def count_large_nodes(
     for node, (sibling, whole) in differences.items():
         np.subtract(whole, own[sibling], out=own[node])
     kept.clear()
-    if level.lineage is not None:
-        kept |= {
-            level.lineage.node[i]: Kept(own[i], classes_of(level, i))
-            for i in np.flatnonzero(is_large).tolist()
-        }
+    for i in np.flatnonzero(is_large).tolist():
+        kept[level.paths.number[i]] = Kept(own[i], classes_of(level, i), level.sizes[i])
     return tables, np.where(is_large, first[:-1], -1)
 
 
@@ -102,12 +97,11 @@ def find_differences(
     level: Level, kept: dict[int, Kept], is_large: NDArray[np.bool_], allowed: NDArray[np.bool_]
 ) -> dict[int, tuple[int, NDArray[np.int32]]]:
     """The nodes whose tables need no counting, each with its only sibling and its parent's tables."""
-    if not kept or level.lineage is None:
-        return {}
-    differences, parent = {}, level.lineage.parent
+    differences, parent = {}, level.paths.parent
     for left in np.flatnonzero(parent[:-1] == parent[1:]).tolist():
         smaller, larger = sorted((left, left + 1), key=level.sizes.__getitem__)
-        whole, is_pair = kept.get(parent[left]), level.lineage.n_siblings[left] == 2
+        whole = kept.get(parent[left])
+        is_pair = whole and whole.size == level.sizes[smaller] + level.sizes[larger]
         is_alike = whole and whole.classes == classes_of(level, smaller) == classes_of(level, larger)
         if whole and is_pair and is_alike and is_large[larger] and allowed[smaller]:
             differences[larger] = smaller, whole.tables

@@ -1,14 +1,14 @@
 """A user's matrix as kernels read it. Its type and layout are values, so one compiled kernel reads any."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import float64, uint8
-from numpy.typing import NDArray
 
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.cpu.compiler import inline
 from gpuami.devices.cpu.intrinsics import NUMBER_TYPES, number_at, pointer_to, prefetch
+from gpuami.devices.idioms import read_only
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least
@@ -31,13 +31,6 @@ class RawMatrix(NamedTuple):
     is_sparse: bool
     indptr: Array
     indices: Array
-
-
-def read_only(array: NDArray[Any], dtype: Any = None) -> NDArray[Any]:
-    """Kernels are compiled for each kind of array, so a user's always comes contiguous and read-only."""
-    view = np.require(array, dtype, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
 
 
 FLOAT32, FLOAT64 = NUMBER_TYPES.index(np.dtype("f4")), NUMBER_TYPES.index(np.dtype("f8"))

@@ -16,8 +16,9 @@ from numpy import float64, int32, uint64
 
 from gpuami.devices.cpu.compiler import inline, kernel
 from gpuami.devices.cpu.intrinsics import bare
-from gpuami.devices.flat import FlatTrees
-from gpuami.rules.common import LEAF, STOP, Array
+from gpuami.devices.idioms import lengths, read_only
+from gpuami.devices.trees import Trees
+from gpuami.rules.common import LEAF, STOP, Array, Branches
 from gpuami.rules.lanes import int64, where
 
 COLUMN, ABSENT, FIRST, SECOND, THRESHOLD_WORDS = range(2, 7)
@@ -33,11 +34,12 @@ class PackedTrees(NamedTuple):
     """Trees as the walk reads them.
 
     Attributes:
-        first_node: As in `FlatTrees`, like `low` and `high`.
+        first_node: As in `Trees`, like `low` and `high`.
         root: int32. The position of each tree's first record. A tree that is one leaf has a record too.
         needs: int32. For each tree, the flags `HAS_TABLES` and `HAS_SEARCHES`.
         words: int32. The records, each at an even position.
         tests: The same as int64.
+        probabilities: Each node's; empty if the trees do not vote.
     """
 
     first_node: Array
@@ -47,21 +49,23 @@ class PackedTrees(NamedTuple):
     tests: Array
     low: Array
     high: Array
+    probabilities: Array
 
 
-def make_room(trees: FlatTrees) -> tuple[PackedTrees, Array, Array, Array]:
-    """The arguments of `fill_records` that follow the trees.
-
-    A table has a word for each whole number in its span, so the nodes nearest the root get them first.
-    """
-    n_nodes, n_branches = (first[1:] - first[:-1] for first in (trees.first_node, trees.first_branch))
+def pack(trees: Trees, probabilities: Array) -> PackedTrees:
+    """A table has a word for each whole number in its span, so the nodes nearest the root get them first."""
+    first_node, branches = trees.first_node, Branches(*map(read_only, trees.branches))
+    n_nodes, n_branches = lengths(first_node), lengths(branches.first[first_node])
     spare = 2 * n_nodes + SPARE_WORDS * np.maximum(n_branches - n_nodes, 0) + 64  # for the gaps in tables
-    n_words = (THRESHOLD_WORDS + 1) * (len(trees.parent) // 2 + trees.n_trees) + len(trees.low) + spare.sum()
+    n_words = (THRESHOLD_WORDS + 1) * (trees.n_nodes // 2 + len(trees)) + len(branches.low) + spare.sum()
     tests = np.empty(n_words // 2 + 1, np.int64)  # the pages that are not touched cost nothing
-    root, needs = np.empty((2, trees.n_trees), np.int32)
-    packed = PackedTrees(trees.first_node, root, needs, tests.view(np.int32), tests, trees.low, trees.high)
-    target, inner = np.empty((2, n_nodes.max() + 1), np.int32)
-    return packed, spare, target, inner
+    root, needs = np.empty((2, len(trees)), np.int32)
+    words, ends = tests.view(np.int32), (branches.low, branches.high)
+    packed = PackedTrees(first_node, root, needs, words, tests, *ends, probabilities)
+    fill_records(
+        read_only(trees.column), branches, packed, spare, *np.empty((2, n_nodes.max() + 1), np.int32)
+    )
+    return packed
 
 
 @inline
@@ -76,14 +80,7 @@ def is_search(test: int) -> bool:
 
 
 @inline
-def branches_of(trees: FlatTrees, tree: int, node: int) -> tuple[int, int]:
-    """A node's first branch and its last."""
-    before = trees.first_branch[tree]
-    return before + trees.branch_first[node + tree], before + trees.branch_first[node + tree + 1] - 1
-
-
-@inline
-def is_threshold(trees: FlatTrees, first: int, last: int) -> bool:
+def is_threshold(trees: Branches, first: int, last: int) -> bool:
     """Whether one or two branches take every number."""
     gap = float64(trees.low[last]).view(int64) - float64(trees.high[first] + 0.0).view(int64)
     is_whole = (trees.low[first] == -np.inf) & (trees.high[last] == np.inf)
@@ -91,7 +88,7 @@ def is_threshold(trees: FlatTrees, first: int, last: int) -> bool:
 
 
 @inline
-def table_span(trees: FlatTrees, first: int, last: int, most: int) -> int:
+def table_span(trees: Branches, first: int, last: int, most: int) -> int:
     """The span of branches that are each one whole number; 0 if they are not, or it is over `most`."""
     least = trees.low[first]
     if not (abs(least) < LARGEST_CATEGORY and trees.high[last] - least < most):
@@ -106,14 +103,15 @@ def table_span(trees: FlatTrees, first: int, last: int, most: int) -> int:
 
 @inline
 def fill_targets(
-    trees: FlatTrees, packed: PackedTrees, target: Any, tree: int, node: int, record: int
+    trees: Branches, packed: PackedTrees, target: Any, root: int, node: int, record: int
 ) -> None:
-    (first, last), words, test = branches_of(trees, tree, node), packed.words, packed.tests[record >> 1]
-    missing = int64(trees.missing[node])
-    words[record + ABSENT] = where(missing == STOP, ~node, target[uint64(max(missing, 0))])
+    """`target` has each node's, from the tree's `root` on."""
+    first, last, words = trees.first[node], trees.first[node + 1] - 1, packed.words
+    test, missing = packed.tests[record >> 1], int64(trees.missing[node])
+    words[record + ABSENT] = where(missing == STOP, ~node, target[uint64(max(missing - root, 0))])
     if test < NAN:
-        words[record + FIRST] = target[uint64(trees.child[first])]
-        words[record + SECOND] = target[uint64(trees.child[last])]
+        words[record + FIRST] = target[uint64(trees.child[first] - root)]
+        words[record + SECOND] = target[uint64(trees.child[last] - root)]
         return
     for word in range(record + FIRST, record + SECOND + span_of(test)):
         words[word] = ~node
@@ -121,18 +119,20 @@ def fill_targets(
         words[record + SECOND] = last + 1 - first
     for branch in range(first, last + 1):
         place = branch + 1 - first if is_search(test) else int64(trees.low[branch]) - int32(test)
-        words[record + SECOND + place] = target[uint64(trees.child[branch])]
+        words[record + SECOND + place] = target[uint64(trees.child[branch] - root)]
 
 
 @kernel
-def fill_records(flat: FlatTrees, out: PackedTrees, spare_words: Array, target: Array, inner: Array) -> None:
+def fill_records(
+    columns: Array, branches: Branches, out: PackedTrees, spare_words: Array, target: Array, inner: Array
+) -> None:
     """Fills `out`. `target` and `inner` are int32 working space, with room for any tree's nodes."""
-    trees, packed, record = bare(flat), bare(out), 0
+    trees, packed, (column,), record = bare(branches), bare(out), bare((columns,)), 0
     for tree in range(len(out.root)):
-        root, spare, n_inner, needs = trees.first_node[tree], spare_words[tree], 0, 0
-        for node in range(trees.first_node[tree + 1] - root):
+        root, spare, n_inner, needs = packed.first_node[tree], spare_words[tree], 0, 0
+        for node in range(packed.first_node[tree + 1] - root):
             target[uint64(node)], inner[uint64(n_inner)] = ~(root + node), node
-            n_inner += trees.column[root + node] != LEAF
+            n_inner += column[root + node] != LEAF
         packed.root[tree] = record
         if not n_inner:
             packed.tests[record >> 1], packed.words[record + COLUMN] = 0, 0
@@ -141,7 +141,7 @@ def fill_records(flat: FlatTrees, out: PackedTrees, spare_words: Array, target: 
             record += THRESHOLD_WORDS
         for i in range(n_inner):
             node = root + inner[uint64(i)]
-            first, last = branches_of(trees, tree, node)
+            first, last = trees.first[node], trees.first[node + 1] - 1
             test, n_words = float64(trees.high[first]).view(int64), THRESHOLD_WORDS
             if not is_threshold(trees, first, last):
                 size = last + 1 - first
@@ -149,10 +149,10 @@ def fill_records(flat: FlatTrees, out: PackedTrees, spare_words: Array, target: 
                 test = NAN | span << 32 | (int64(trees.low[first]) & 0xFFFFFFFF if span else first)
                 n_words = SECOND + (span if span else size + 1) + 1 & ~1
                 spare, needs = spare - max(span - size, 0), needs | (HAS_TABLES if span else HAS_SEARCHES)
-            packed.tests[record >> 1], packed.words[record + COLUMN] = test, trees.column[node]
+            packed.tests[record >> 1], packed.words[record + COLUMN] = test, column[node]
             target[uint64(node - root)] = record
             record += n_words
         packed.needs[tree] = needs
         for i in range(n_inner):
             node = int64(inner[uint64(i)])
-            fill_targets(trees, packed, target, tree, root + node, int64(target[uint64(node)]))
+            fill_targets(trees, packed, target, root, root + node, int64(target[uint64(node)]))

@@ -24,8 +24,7 @@ from gpuami.devices.cpu.packing import (
     is_search,
     span_of,
 )
-from gpuami.devices.cpu.probabilities import blend
-from gpuami.devices.flat import Votes
+from gpuami.devices.votes import Votes
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import where
 from gpuami.rules.routing import first_at_least
@@ -158,6 +157,14 @@ def list_voters(lanes: Lanes, n_lanes: int, in_bag: Array, tree: int, top: int, 
     return n_lanes
 
 
+@inline
+def add_votes(lanes: Lanes, n_lanes: int, probabilities: Array, sums: Array, n_classes: int) -> None:
+    for lane in range(n_lanes):
+        voter, node = lanes.row[lane] * n_classes, ~lanes.target[lane] * n_classes
+        for label in range(n_classes):
+            sums[voter + label] += probabilities[node + label]
+
+
 @kernel
 def route(
     matrix: RawMatrix,
@@ -168,9 +175,12 @@ def route(
     tops: tuple[int, int, int],
     block: int,
 ) -> None:
-    """Takes a block of rows from each of `range(*tops)`. Lanes are in order of tree, and so are votes."""
-    trees, lanes, (probabilities, sums, _) = bare(packed), bare(space), bare(votes)
-    n_trees, n_classes = len(packed.root), votes.sums.shape[1]
+    """Takes a block of rows from each of `range(*tops)`. Lanes are in order of tree, and so are votes.
+
+    `votes.sums` is flat.
+    """
+    trees, lanes, (sums,) = bare(packed), bare(space), bare((votes.sums,))
+    n_trees, n_classes = len(packed.root), len(votes.sums) // max(ends.shape[1], 1)
     for top in range(*tops):
         tree, row, bottom = 0, top, min(top + block, tops[1])
         while tree < n_trees:
@@ -186,8 +196,8 @@ def route(
                 tree, row = (tree, until) if until < bottom else (tree + 1, top)
             walk(matrix, trees, lanes, n_lanes, needs)
             for lane in range(n_kept):
-                ended = uint64(lanes.tree[lane])
-                ends[ended, uint64(lanes.row[lane])] = ~lanes.target[lane] - trees.first_node[ended]
-            for lane in range(n_lanes if n_classes else 0):
-                voter, node = int64(lanes.row[lane]), int64(~lanes.target[lane])
-                blend(sums, voter * n_classes, probabilities, node * n_classes, n_classes, 1.0, 1.0)
+                ends[uint64(lanes.tree[lane]), uint64(lanes.row[lane])] = ~lanes.target[lane]
+            if n_classes == 2:  # a constant leaves no loop over classes
+                add_votes(lanes, n_lanes, trees.probabilities, sums, 2)
+            elif n_classes:
+                add_votes(lanes, n_lanes, trees.probabilities, sums, n_classes)

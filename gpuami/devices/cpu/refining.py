@@ -17,7 +17,7 @@ from gpuami.rules.common import MISSING, THRESHOLD, Array, BinEdges, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64, where
 from gpuami.rules.splitting import Pair, is_better, no_split
-from gpuami.rules.thresholds import WHOLE_COLUMN, holds_one_value, lower_edge
+from gpuami.rules.thresholds import WHOLE_COLUMN, lower_edge, window_of
 from gpuami.rules.ties import SLACK
 
 TOO_MANY = -1  # in place of a number of rows: they do not fit the workspace
@@ -71,7 +71,7 @@ def list_window(
 ) -> int:
     """Fills `reordered` with a value for each raw value of the window's rows, and returns their number.
 
-    Those count from 1, and are left in `categories.place`. All lower rows have the value 0, and all
+    Those count from 1, and are left in `space.window`. All lower rows have the value 0, and all
     higher ones the last. The window's rows are left in order in `sort`.
     """
     space, sort, cells = search.space, search.space.sort, search.space.reordered
@@ -98,7 +98,7 @@ def list_window(
     n_values = 0
     for i in range(n_rows):
         n_values += i == 0 or sort.keys[i] != sort.keys[i - 1]
-        space.categories.place[n_values] = float_of(sort.keys[i])
+        space.window[n_values] = float_of(sort.keys[i])
         count = count_of(search, search.rows[start + (sort.payload[i] & 0xFFFFFFFF)])
         add_cell(cells, n_classes + i, n_values, sort.payload[i] >> 32, count)
     for label in range(n_classes):
@@ -124,9 +124,9 @@ def refine_cut(
     )
     if values.exact[number]:
         return split, below, above
-    skips_low = not is_whole and holds_one_value(bins, number, low)
-    skips_high = not is_whole and holds_one_value(bins, number, high)
-    n_rows = find_window(search, parent.node, low + skips_low, high - skips_high)
+    first, last = window_of(bins, number, split.low, split.high)
+    skips_low, skips_high = first - low, high - last
+    n_rows = find_window(search, parent.node, first, last)
     if n_rows == TOO_MANY:
         return no_split(), below, above
     may_stand = values.cuts_are_best and not is_whole
@@ -142,8 +142,8 @@ def refine_cut(
                 Side(above.value, where(is_below, above.row, row)),
             )
         return split, below, above
-    n_values = list_window(search, values, parent.node, column, low + skips_low, high - skips_high, n_rows)
-    raw, found, last_left = space.categories.place, split, 1 - skips_low
+    n_values = list_window(search, values, parent.node, column, first, last, n_rows)
+    raw, found, last_left = space.window, split, 1 - skips_low
     raw[0] = below.value if skips_low else lower_edge(bins, number, low)
     raw[n_values + 1] = above.value if skips_high else nextafter(above.value, inf)
     if not may_stand or n_values > 2 - skips_low - skips_high:

@@ -1,7 +1,6 @@
 """Shares the search of a level's (node, column) pairs among threads."""
 
 from collections.abc import Callable
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
 from gpuami.devices.cpu import few_codes, sparse_rows
 from gpuami.devices.cpu.columns import describe
 from gpuami.devices.cpu.large_nodes import count_large_nodes
-from gpuami.devices.cpu.matrix import read_only
 from gpuami.devices.cpu.splitting import SplitOutput, search_jobs
 from gpuami.devices.cpu.workspace import (
     LABEL_STEP,
@@ -22,7 +20,8 @@ from gpuami.devices.cpu.workspace import (
     level_search,
     workspace_for,
 )
-from gpuami.devices.level import Level, offsets, ranges
+from gpuami.devices.idioms import offsets, ranges, read_only
+from gpuami.devices.level import Level
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.threads import run_tasks
@@ -36,7 +35,6 @@ SORTING_COST = 8  # of a stored entry, in counted ones
 CELLS_PER_SORTED_ENTRY = 32  # of a sparse block's table; as many are read in the time of sorting one entry
 CACHED_PER_COLUMN = 16
 NO_COLUMNS = np.empty(0, np.int64)
-NOT_SAMPLED = np.empty((0, 0), np.int32)
 
 Jobs = NDArray[np.int64]  # a row for each: (its number, node, first position, end)
 Run = Callable[[Jobs, Callable[[NDArray[np.int32]], SplitOutput]], None]
@@ -51,15 +49,6 @@ def with_small_cache(level: Level, most_rows: int) -> Nodes:
     """Few columns seldom ask twice about a large child's expected MI, and a large cache is slow to clear."""
     first_row = offsets(np.minimum(level.sizes, most_rows))
     return level.uncached_nodes._replace(first_row=first_row, expected_mi=np.zeros(first_row[-1], np.int64))
-
-
-def by_entries(level: Level) -> Level:
-    """The level as a sampled block sees it, in which each element of `level.rows` is a row of its own."""
-    own = copy(level)
-    own.nodes, own.uncached_nodes = level.nodes, level.uncached_nodes
-    own.rows = np.arange(len(level.rows), dtype=np.int32)
-    own.weights = level.weights and level.weights._replace(count=level.entry_counts())
-    return own
 
 
 class Scheduler:
@@ -110,13 +99,11 @@ class Scheduler:
             n_rows, most_classes = int(sizes.max()), int(n_classes.max())
             capacity = capacity_to_list(n_rows, block.width, most_classes)
             space = workspace_for(self.workspaces, n_rows, capacity, most_classes)
-            own = description.copy() if block.sampled else description
             start = np.where(
                 origins[node] < 0, -1, origins[node] + jobs[:, 2] // SLOTS * n_classes * LABEL_STEP
             )
-            sampled = block.columns if block.sampled else NOT_SAMPLED
-            given = level_search(level, nodes, own, space)
-            search_jobs(given, output_with(space.moved), np.column_stack([jobs, start]), tables, sampled)
+            given = level_search(level, nodes, description, space)
+            search_jobs(given, output_with(space.moved), np.column_stack([jobs, start]), tables)
 
         def run(jobs: Jobs, output_with: Callable[[NDArray[np.int32]], SplitOutput]) -> None:
             compared = is_compared[jobs[:, 1]]
@@ -163,8 +150,6 @@ class Scheduler:
 
     def scan(self, block: Block, level: Level, out: Records | None) -> tuple[NDArray[np.int64], Records]:
         """Writes every pair's record to `out`; with no `out`, returns each job's node and best record."""
-        if isinstance(block, DenseBlock) and block.sampled:
-            level = by_entries(level)
         jobs, tasks, run = (
             self.plan_dense(block, level) if isinstance(block, DenseBlock) else self.plan_sparse(block, level)
         )

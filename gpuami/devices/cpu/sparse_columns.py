@@ -16,7 +16,7 @@ from gpuami.devices.cpu.intrinsics import pointer_to, prefetch
 from gpuami.devices.cpu.sorting import bits, sort_pairs
 from gpuami.devices.cpu.sparse_histogram import can_skip, describe_classes, scan_keys
 from gpuami.devices.cpu.workspace import Search
-from gpuami.devices.level import offsets
+from gpuami.devices.idioms import offsets
 from gpuami.rules.common import Array, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64

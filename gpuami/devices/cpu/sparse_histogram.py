@@ -23,8 +23,8 @@ ROUNDING = 0.01  # nats; far more than fixed point can add to a gain
 
 @routine
 def describe_classes(search: Search, parent: Parent) -> None:
-    """Notes what the functions below need of each class, in `categories`, which is idle during a search."""
-    (first_class, n_classes), classes = segments_of(search, parent.node), search.space.categories
+    """Fills `space.classes`."""
+    (first_class, n_classes), classes = segments_of(search, parent.node), search.space.classes
     for label in range(n_classes):
         total = count = search.nodes.totals[first_class + label]
         if search.objective.weight_shift:
@@ -33,8 +33,8 @@ def describe_classes(search: Search, parent: Parent) -> None:
                 search.first_entry[first_class + label], search.first_entry[first_class + label + 1]
             ):
                 count += count_of(search, search.rows[i])
-        classes.first_cell[label] = count
-        classes.place[label], classes.weight[label] = log(parent.size / total), 1 / total
+        classes.count[label] = count
+        classes.surprise[label], classes.reciprocal[label] = log(parent.size / total), 1 / total
 
 
 @inline
@@ -45,13 +45,13 @@ def is_hopeless(search: Search, parent: Parent, keys: tuple[int, int, int], floo
     If s[c] of the n[c] in each class are stored, it gains at most the sum of
     s[c] (ln(n / n[c]) + s[c] / n[c]) nats, or under Gini twice the sum of s[c].
     """
-    (start, stop, label_bits), sort, classes = keys, search.space.sort, search.space.categories
+    (start, stop, label_bits), sort, classes = keys, search.space.sort, search.space.classes
     size, surprise, shares = 0.0, 0.0, 0.0
     for i in range(start, stop):
         weight, label = weight_of(search.objective, sort.payload[i]), sort.keys[i] & (1 << label_bits) - 1
         size += weight
-        surprise += weight * classes.place[label]
-        shares += weight * classes.weight[label]
+        surprise += weight * classes.surprise[label]
+        shares += weight * classes.reciprocal[label]
     most = 2 * size if search.objective.is_gini else surprise + size * min(shares, 1.0)
     gain = Gain((most + ROUNDING) * search.objective.unit, 0)
     return floor > 0 and not may_reach(search.objective, parent, gain, floor)
@@ -87,7 +87,7 @@ def list_keys(search: Search, node: int, keys: tuple[int, int, int], bins: tuple
         zeros, cell = cell, cell + n_classes
     for label in range(n_classes):
         cells.value[zeros + label], cells.label[zeros + label] = zero_bin - first_bin, label
-        cells.count[zeros + label] = search.space.categories.first_cell[label]
+        cells.count[zeros + label] = search.space.classes.count[label]
     for i in range(start, stop):
         if sort.keys[i] >> label_bits != zero_bin:
             cells.count[zeros + (sort.keys[i] & (1 << label_bits) - 1)] -= sort.payload[i]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from numpy import inf
 
 from gpuami.devices.cpu.ceilings import listed_ceiling, screened_ceiling
-from gpuami.devices.cpu.columns import COLUMN_FIELDS, Column, column_at
+from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
 from gpuami.devices.cpu.cuts import label_lanes, lanes_from_rows, lanes_from_table
 from gpuami.devices.cpu.histogram import (
@@ -184,18 +184,13 @@ def search_columns(
 
 
 @kernel
-def search_jobs(given: Search, into: SplitOutput, jobs: Array, tables: Array, sampled: Array) -> None:
-    """Each job is (its number, node, first position, end, where its tables begin in `tables` or -1).
-
-    `sampled` has each node's own columns, in a sampled block.
-    """
+def search_jobs(given: Search, into: SplitOutput, jobs: Array, tables: Array) -> None:
+    """Each job is (its number, node, first position, end, where its tables begin in `tables` or -1)."""
     search, output, (counted,) = by_reference(given), by_reference(into), bare((tables,))
     for job in range(len(jobs)):
         node, start, stop = jobs[job, 1], jobs[job, 2], jobs[job, 3]
         for position in range(start, stop):
             search.chosen[position - start] = position
-            if len(sampled):
-                search.columns[position * COLUMN_FIELDS] = sampled[node, position]
         parent = parent_of(search.objective, search.nodes, node)
         best = search_columns(search, parent, stop - start, output, counted, jobs[job, 4])
         if not output.n_columns:

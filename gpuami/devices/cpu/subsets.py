@@ -5,7 +5,7 @@ from numpy import inf
 from gpuami.devices.cpu.ceilings import listed_ceiling
 from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline
-from gpuami.devices.cpu.histogram import add_cell, gather_codes, list_codes
+from gpuami.devices.cpu.histogram import add_cell, gather_codes, list_codes, segments_of
 from gpuami.devices.cpu.sorting import order_floats
 from gpuami.devices.cpu.splitting import scan_list
 from gpuami.devices.cpu.workspace import Search
@@ -33,7 +33,11 @@ def best_subset(search: Search, parent: Parent, number: int, n_values: int, floo
     space, cells, sort = search.space, search.space.cells, search.space.sort
     if n_values < FEWEST_VALUES or listed_ceiling(search, parent) < floor:
         return no_split()
-    place_values(search.objective, search.nodes, parent.node, cells, space.categories, n_values)
+    first_class, n_classes = segments_of(search, parent.node)
+    classes = search.nodes.totals, first_class, n_classes
+    place_values(
+        space.categories, cells.label, cells.count, search.objective.weight_shift, (0, n_values), classes
+    )
     order_floats(sort, space.categories.place, n_values)
     n_cells, first_cell = 0, space.categories.first_cell
     for rank in range(n_values):
@@ -63,7 +67,7 @@ def list_column(search: Search, node: int, position: int) -> int:
 def subset_of(search: Search, parent: Parent, position: int, floor: float) -> Split:
     """A column's best subset. It may be missed if it scores under `floor`."""
     number = list_column(search, parent.node, position)
-    n_values = list_values(search.objective, search.space.cells, search.space.categories)
+    n_values = list_values(search.space.categories, search.space.cells.value, search.space.cells.first[1])
     return as_subset(best_subset(search, parent, number, n_values, floor))
 
 
@@ -117,15 +121,15 @@ def with_subset_candidate(search: Search, parent: Parent, n_chosen: int, wide: b
 
 @inline
 def choose_subset(search: Search, parent: Parent, column: Column, split: Split) -> tuple[Split, int]:
-    """The final split and the number of values. `categories.weight` is then 1 for each value on the right."""
+    """The final split and the number of values. `value_side` is then 1 for each value on the right."""
     space, cells, categories = search.space, search.space.cells, search.space.categories
     list_codes(search, parent.node, column)
-    n_values = list_values(search.objective, cells, categories)
+    n_values = list_values(categories, cells.value, cells.first[1])
     found = best_subset(search, parent, column.number, n_values, split.score - SLACK)
     if split.low == NO_VALUE or score_key(found.score) > score_key(split.score):
-        for rank in range(n_values):
-            categories.weight[space.sort.payload[rank]] = rank > found.low
+        for rank in range(n_values if found.score > -inf else 0):
+            space.value_side[space.sort.payload[rank]] = rank > found.low
         return as_subset(found), n_values
     for value in range(n_values):
-        categories.weight[value] = int64(cells.value[categories.first_cell[value]]) != split.low
+        space.value_side[value] = int64(cells.value[categories.first_cell[value]]) != split.low
     return split, n_values

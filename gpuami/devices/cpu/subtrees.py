@@ -13,28 +13,24 @@ from gpuami.devices.cpu.expectation import MERGED_FROM, merge_margins, take_logs
 from gpuami.devices.cpu.histogram import gather_codes
 from gpuami.devices.cpu.intrinsics import copy, count_bits, pointer_to, prefetch
 from gpuami.devices.cpu.references import by_reference
-from gpuami.devices.cpu.refining import (
-    NO_ROW,
-    Side,
-    refine_cut,
-    search_within_bins,
-)
+from gpuami.devices.cpu.refining import NO_ROW, Side, refine_cut, search_within_bins
 from gpuami.devices.cpu.simd import LANES, lane_bits, load, store_chosen
 from gpuami.devices.cpu.sparse_columns import search_stored_columns
 from gpuami.devices.cpu.splitting import search_columns
-from gpuami.devices.cpu.subsets import choose_subset, subset_of, with_subset_candidate
+from gpuami.devices.cpu.subsets import choose_subset, with_subset_candidate
 from gpuami.devices.cpu.tree_state import (
     BRANCHES,
-    COUNTS,
     CUTS,
+    NEXT,
     NODES,
+    ROOT,
+    TREES,
     Growth,
     Path,
-    TreeArrays,
     add_branch,
     add_count,
     add_node,
-    append_tree,
+    has_room,
     less,
     place_thresholds,
     read_sums,
@@ -44,7 +40,7 @@ from gpuami.devices.cpu.tree_state import (
 from gpuami.devices.cpu.workspace import Search
 from gpuami.rules.common import MISSING, N_FIELDS, STOP, THRESHOLD, Array, Split
 from gpuami.rules.criteria import Parent, parent_of, term
-from gpuami.rules.draws import REDRAW, column_order, derived_key, drawn_column
+from gpuami.rules.draws import column_order, derived_key, drawn_column, next_draws
 from gpuami.rules.expectation import SMALL_NODE
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import no_split, read_split, write_split
@@ -63,13 +59,8 @@ from gpuami.rules.weights import (
 KNOWN_POSITIONS = 2**63 - 1
 FETCHED_ROWS = 128
 
-# What is done with each root.
-WHOLE_TREE = 0
-ONE_SPLIT = 1  # the given one, which leaves the rows in the level's own places
-BEST_SUBSET = 2  # of the given split's column, which takes that split's place
 
-
-class Roots(NamedTuple):
+class Seeds(NamedTuple):
     """The nodes that trees grow from. The first four are a `Level`'s; the next four are by tree.
 
     Attributes:
@@ -77,9 +68,8 @@ class Roots(NamedTuple):
         depth, n_weak, key: The root's.
         in_bag: uint64. For each tree, `bag_words` with a bit for each row of the table that it draws.
         bag_words: 0 if every tree has all its root's rows.
-        work: `WHOLE_TREE`, `ONE_SPLIT` or `BEST_SUBSET`.
-        splits: For the last two, each root's split record.
-        sums: For them too, with weights, the three `Sums` of each segment in turn.
+        splits: If they `are_given`, each root's split record. It is overwritten by the refined one.
+        is_whole: If not, only the roots are split, and their rows are left in the level's own places.
     """
 
     rows: Array
@@ -92,9 +82,9 @@ class Roots(NamedTuple):
     key: Array
     in_bag: Array
     bag_words: int
-    work: int
     splits: Array
-    sums: Array
+    are_given: bool
+    is_whole: bool
 
 
 @inline
@@ -117,20 +107,20 @@ def logs_of_node(search: Search, size: int, n_classes: int) -> tuple[int, int]:
 @inline
 def open_node(growth: Growth, node: int) -> int:
     """Describes a node of the tree in `search.nodes`, and returns its rows."""
-    search, growing = growth.search, growth.growing
-    objective, nodes, tree = search.objective, search.nodes, growing.tree
+    search, tree, own = growth.search, growth.trees, node - growth.trees.used[ROOT]
+    objective, nodes = search.objective, search.nodes
     first = tree.count_first[node]
     n_classes = tree.count_first[node + 1] - first
-    search.first_entry[0], search.space.constant[0] = growing.start[node], growing.constant[node]
+    search.first_entry[0], search.space.constant[0] = tree.start[own], tree.constant[own]
     count, rows, square, terms = 0, 0, 0, 0
     for label in range(n_classes):
         at = first + label
-        own = tree.sums[3 * at] if objective.is_weighted else tree.count[at]
-        count += own
-        rows += tree.sums[3 * at + 1] if objective.is_weighted else own
-        square += tree.sums[3 * at + 2] if objective.is_weighted else own
+        amount = tree.sums[3 * at] if objective.is_weighted else tree.count[at]
+        count += amount
+        rows += tree.sums[3 * at + 1] if objective.is_weighted else amount
+        square += tree.sums[3 * at + 2] if objective.is_weighted else amount
         search.first_entry[label + 1] = search.first_entry[label] + tree.count[at]
-        nodes.totals[label] = nodes.margin[label] = total = weight_of(objective, own)
+        nodes.totals[label] = nodes.margin[label] = total = weight_of(objective, amount)
         nodes.repeats[label] = 1
         terms += term(objective, total) if objective.is_gini else 0
     nodes.size[0] = nodes.effective[0] = size = weight_of(objective, count)
@@ -160,10 +150,10 @@ def open_node(growth: Growth, node: int) -> int:
 
 @inline
 def choose_split(growth: Growth, parent: Parent, key: int) -> Split:
-    """As `Splitter.choose`, but columns that an ancestor found constant are skipped."""
+    """As `ArrayEngine.choose`, but columns that an ancestor found constant are skipped."""
     search, draws, constant = growth.search, growth.draws, growth.search.space.constant[0]
     order, best = column_order(draws, key), no_split()
-    start, stop = 0, draws.per_node or draws.n_columns
+    start, stop = 0, next_draws(draws, 0)
     while best.score == -inf and start < draws.n_columns:
         n_chosen = 0
         for number in range(start, stop):
@@ -177,23 +167,23 @@ def choose_split(growth: Growth, parent: Parent, key: int) -> Split:
                 best = search_columns(search, parent, n_chosen, growth.no_output, search.space.table, -1)
             for turn in range(growth.n_subset_searches):
                 best = with_subset_candidate(search, parent, n_chosen, turn == 0, best)
-        start, stop = stop, min(REDRAW * stop, draws.n_columns)
+        start, stop = stop, next_draws(draws, stop)
     return best
 
 
 @inline
 def branch_on_values(growth: Growth, node: int, column: Column, n_values: int) -> None:
-    """Gives each listed value a branch, and its code a side in `goes_right`."""
-    growing, space, bins = growth.growing, growth.search.space, growth.values.bins
-    left, categories = growing.used[NODES], space.categories
+    """Gives each listed value a branch, and its code a side."""
+    trees, space, bins, of_code = growth.trees, growth.search.space, growth.values.bins, growth.sides.of_code
+    left = trees.used[NODES]
     for value in range(n_values):
-        code, side = space.cells.value[categories.first_cell[value]], int64(categories.weight[value])
+        code, side = space.cells.value[space.categories.first_cell[value]], space.value_side[value]
         if code == MISSING:
-            growing.tree.missing[node], growing.goes_right[column.missing] = left + side, side
+            trees.missing[node], of_code[column.missing] = left + side, side
         else:
             edge = bins.edges[bins.first[column.number] + code]
-            add_branch(growing, edge, edge, left + side)
-            growing.goes_right[code] = side
+            add_branch(trees, edge, edge, left + side)
+            of_code[code] = side
 
 
 @inline
@@ -202,7 +192,7 @@ def partition_rows(growth: Growth, n_classes: int, low: int, left_code: int) -> 
 
     Both sides keep their order, and so stay in order of class. Returns where the second begins.
     """
-    search, growing = growth.search, growth.growing
+    search, sides = growth.search, growth.sides
     start = search.first_entry[0]
     left, right = start, 0
     for label in range(n_classes):
@@ -212,187 +202,173 @@ def partition_rows(growth: Growth, n_classes: int, low: int, left_code: int) -> 
             rows, codes = load(search.rows, i), load(search.space.codes, i - start)
             on_right = lane_bits(codes > low) & ~lane_bits(codes == left_code)
             store_chosen(search.rows, left, rows, ~on_right)
-            store_chosen(growing.spare, right, rows, on_right)
+            store_chosen(sides.right_rows, right, rows, on_right)
             left, right = left + LANES - count_bits(on_right), right + count_bits(on_right)
         for i in range(rest, bottom):
             row, code = search.rows[i], search.space.codes[i - start]
             goes_right = int64((code > low) & (code != left_code))
-            search.rows[left], growing.spare[right] = row, row
+            search.rows[left], sides.right_rows[right] = row, row
             left, right = left + 1 - goes_right, right + goes_right
-        growing.n_left[label] = left - before
-    copy(search.rows, left, growing.spare, 0, right)
+        sides.n_left[label] = left - before
+    copy(search.rows, left, sides.right_rows, 0, right)
     return left
 
 
 @inline
 def add_children(growth: Growth, node: int, middle: int) -> None:
     """Of a node whose rows are partitioned. Only the smaller side of each class has its weights added up."""
-    search, growing, tree = growth.search, growth.growing, growth.growing.tree
+    search, sides, tree, own = growth.search, growth.sides, growth.trees, node - growth.trees.used[ROOT]
     first, n_classes = tree.count_first[node], search.nodes.first_class[1]
-    depth, constant = growing.depth[node] + 1, search.space.constant[0] & KNOWN_POSITIONS
-    n_weak = weak_splits(growth.limits, int64(growing.n_weak[node]), tree.adjusted_gain[node])
+    depth, constant = tree.depth[own] + 1, search.space.constant[0] & KNOWN_POSITIONS
+    n_weak = weak_splits(growth.limits, int64(tree.n_weak[own]), tree.adjusted_gain[node])
     left, right = search.first_entry[0], middle
     for label in range(n_classes):
-        n_left, whole = growing.n_left[label], read_sums(search, tree.sums, first + label)
+        n_left, whole = sides.n_left[label], read_sums(search, tree.sums, first + label)
         n_right = tree.count[first + label] - n_left
         smaller = sums_of(growth, left if n_left < n_right else right, min(n_left, n_right))
         on_left = smaller if n_left < n_right else less(whole, smaller)
         add_count(growth, tree.count_class[first + label], n_left, on_left)
-        write_sums(search, growing.right_sums, label, less(whole, on_left))
+        write_sums(search, sides.right_sums, label, less(whole, on_left))
         left, right = left + n_left, right + n_right
-    add_node(
-        growing, node, search.first_entry[0], Path(depth, n_weak, derived_key(growing.key[node], 0), constant)
-    )
+    add_node(tree, node, search.first_entry[0], Path(depth, n_weak, derived_key(tree.key[own], 0), constant))
     for label in range(n_classes):
-        n_right = tree.count[first + label] - growing.n_left[label]
+        n_right = tree.count[first + label] - sides.n_left[label]
         add_count(
-            growth, tree.count_class[first + label], n_right, read_sums(search, growing.right_sums, label)
+            growth, tree.count_class[first + label], n_right, read_sums(search, sides.right_sums, label)
         )
-    add_node(growing, node, middle, Path(depth, n_weak, derived_key(growing.key[node], 1), constant))
+    add_node(tree, node, middle, Path(depth, n_weak, derived_key(tree.key[own], 1), constant))
 
 
 @inline
-def split_node(growth: Growth, node: int, parent: Parent, split: Split) -> bool:
-    """Refines the split, and adds its branches and children. Returns False if some array is too small."""
-    search, growing, tree, used = growth.search, growth.growing, growth.growing.tree, growth.growing.used
+def split_node(growth: Growth, node: int, parent: Parent, split: Split) -> tuple[Split, bool]:
+    """Refines the split, and adds its branches and children. Returns it, and whether all had room."""
+    search, tree, used = growth.search, growth.trees, growth.trees.used
     column = column_at(search.columns, growth.position[split.column])
     n_classes, child = search.nodes.first_class[1], used[NODES]
     n_rows = search.first_entry[n_classes] - search.first_entry[0]
-    n_branches = 2 if column.split_type == THRESHOLD else min(column.n_bins, n_rows)
-    if child + 2 > tree.room[NODES] or used[BRANCHES] + n_branches > tree.room[BRANCHES]:
-        return False
-    if used[COUNTS] + 2 * n_classes > tree.room[COUNTS]:
-        return False
+    if not has_room(
+        tree, 2, 2 if column.split_type == THRESHOLD else min(column.n_bins, n_rows), 2 * n_classes
+    ):
+        return split, False
     gather_codes(search, 0, column)
     if column.split_type == THRESHOLD:
         below, above = Side(inf, NO_ROW), Side(inf, NO_ROW)
         if split.high != MISSING:
             split, below, above = refine_cut(search, growth.values, parent, column, split)
             if split.score == -inf:
-                return False
-        add_branch(growing, -inf, below.value, child)
+                return split, False
+        add_branch(tree, -inf, below.value, child)
         if split.high != MISSING:  # else missing values stand alone
-            add_branch(growing, above.value, inf, child + 1)
+            add_branch(tree, above.value, inf, child + 1)
             at = 3 * used[CUTS]
-            growing.cuts[at], growing.cuts[at + 1], growing.cuts[at + 2] = node, below.row, above.row
+            tree.cuts[at], tree.cuts[at + 1], tree.cuts[at + 2] = node, below.row, above.row
             used[CUTS] += 1
         tree.missing[node] = STOP if split.side == STOP else child + split.side
         low, left_code = split.low, column.missing if split.side == 0 else -1
     else:
         split, n_values = choose_subset(search, parent, column, split)
+        if split.score == -inf:  # a subset was asked for, and there is none
+            return split, True
         branch_on_values(growth, node, column, n_values)
         low, left_code = -1, column.missing if split.low == MISSING else split.low
         if split.low == NO_VALUE:
             for i in range(n_rows):
-                search.space.codes[i] = growing.goes_right[search.space.codes[i]]
+                search.space.codes[i] = growth.sides.of_code[search.space.codes[i]]
             low, left_code = 0, -1
     middle = partition_rows(growth, n_classes, low, left_code)
     tree.column[node] = column.number
     tree.adjusted_gain[node] = split.adjusted_gain / search.objective.unit / parent.scale
     add_children(growth, node, middle)
-    return True
+    return split, True
 
 
 @inline
-def add_root(growth: Growth, roots: Roots, number: int) -> None:
-    growing, rows, node = growth.growing, growth.search.rows, roots.node[number]
-    used = growing.used
-    used[NODES] = used[BRANCHES] = used[COUNTS] = used[CUTS] = growing.tree.count_first[0] = 0
-    start = end = roots.first_entry[roots.first_class[node]] if roots.work == ONE_SPLIT else 0
-    for segment in range(roots.first_class[node], roots.first_class[node + 1]):
-        before, top, bottom = end, roots.first_entry[segment], roots.first_entry[segment + 1]
-        if roots.bag_words:
+def add_root(growth: Growth, seeds: Seeds, number: int) -> None:
+    rows, node = growth.search.rows, seeds.node[number]
+    growth.trees.used[ROOT] = growth.trees.used[NODES]
+    start = end = 0 if seeds.is_whole else seeds.first_entry[seeds.first_class[node]]
+    for segment in range(seeds.first_class[node], seeds.first_class[node + 1]):
+        before, top, bottom = end, seeds.first_entry[segment], seeds.first_entry[segment + 1]
+        if seeds.bag_words:
             for i in range(top, bottom):
-                rows[end] = row = roots.rows[i]
-                word = roots.in_bag[number * roots.bag_words + (row >> 6)]
+                rows[end] = row = seeds.rows[i]
+                word = seeds.in_bag[number * seeds.bag_words + (row >> 6)]
                 end += int64(word >> uint64(row & 63) & uint64(1))
         else:
-            copy(rows, end, roots.rows, top, bottom - top)
+            copy(rows, end, seeds.rows, top, bottom - top)
             end += bottom - top
-        if roots.work != WHOLE_TREE:
-            sums = read_sums(growth.search, roots.sums, segment)
-        else:
-            sums = sums_of(growth, before, end - before)
-        add_count(growth, roots.classes[segment], end - before, sums)
-    add_node(growing, -1, start, Path(int64(roots.depth[number]), roots.n_weak[number], roots.key[number], 0))
+        add_count(growth, seeds.classes[segment], end - before, sums_of(growth, before, end - before))
+    add_node(growth.trees, -1, start, Path(seeds.depth[number], seeds.n_weak[number], seeds.key[number], 0))
 
 
 @inline
 def fetch_next(growth: Growth, node: int) -> None:
     """Starts loading the codes of the next node that has several classes, while this one is split."""
-    tree, rows, node = growth.growing.tree, growth.search.rows, node + 1
-    while node < growth.growing.used[NODES] and tree.count_first[node + 1] - tree.count_first[node] < 2:
+    tree, rows, node = growth.trees, growth.search.rows, node + 1
+    while node < tree.used[NODES] and tree.count_first[node + 1] - tree.count_first[node] < 2:
         node += 1
-    if node < growth.growing.used[NODES]:
-        start, first = growth.growing.start[node], tree.count_first[node]
+    if node < tree.used[NODES]:
+        start, first = tree.start[node - tree.used[ROOT]], tree.count_first[node]
         for i in range(start, start + min(tree.count[first] + tree.count[first + 1], FETCHED_ROWS)):
             prefetch(pointer_to(growth.fetched.first, uint8(0)), rows[i] * growth.fetched.stride)
             prefetch(pointer_to(growth.fetched.last, uint8(0)), rows[i] * growth.fetched.stride)
 
 
 @inline
-def grow_node(growth: Growth, roots: Roots, number: int, node: int) -> bool:
+def grow_node(growth: Growth, seeds: Seeds, number: int, node: int) -> bool:
     """Of the node that was opened last. Returns False if some array is too small."""
-    search = growth.search
-    parent = parent_of(search.objective, search.nodes, 0)
-    if roots.work == BEST_SUBSET:
-        column = read_split(roots.splits, number * N_FIELDS).column
-        write_split(roots.splits, number * N_FIELDS, subset_of(search, parent, growth.position[column], -inf))
-        return True
-    if roots.work == ONE_SPLIT:
-        split = read_split(roots.splits, number * N_FIELDS)
-    else:
-        split = choose_split(growth, parent, growth.growing.key[node])
+    search, own = growth.search, node - growth.trees.used[ROOT]
+    parent, is_given = parent_of(search.objective, search.nodes, 0), seeds.are_given and own == 0
+    split = (
+        read_split(seeds.splits, number * N_FIELDS)
+        if is_given
+        else choose_split(growth, parent, growth.trees.key[own])
+    )
     if split.score == -inf:
         if search.first_entry[search.nodes.first_class[1]] - search.first_entry[0] > search.space.capacity:
             return False
         split = search_within_bins(search, growth.values, parent, growth.draws.n_columns)
-    return split.score == -inf or split_node(growth, node, parent, split)
+        if split.score == -inf:
+            return True
+    split, has_fitted = split_node(growth, node, parent, split)
+    if is_given and has_fitted:
+        write_split(seeds.splits, number * N_FIELDS, split)
+    return has_fitted
 
 
 @compact
-def grow_tree(growth: Growth, roots: Roots, number: int) -> bool:
-    """Returns False if some array is too small, or the task is cancelled."""
-    growing, tree = growth.growing, growth.growing.tree
-    add_root(growth, roots, number)
-    node = 0
-    while node < growing.used[NODES]:
-        tree.branch_first[node] = growing.used[BRANCHES]
+def grow_tree(growth: Growth, seeds: Seeds, number: int) -> bool:
+    """Goes on with the last tree. Returns False if some array is too small, or the task is cancelled."""
+    tree, used = growth.trees, growth.trees.used
+    while used[NEXT] < used[NODES]:
+        node, own = used[NEXT], used[NEXT] - used[ROOT]
+        tree.branch_first[node] = used[BRANCHES]
         n_classes = tree.count_first[node + 1] - tree.count_first[node]
-        if n_classes > 1 and (roots.work == WHOLE_TREE or not node):
+        if n_classes > 1 and (seeds.is_whole or not own):
             n_rows = open_node(growth, node)
-            if is_open(growth.limits, growing.depth[node], n_rows, n_classes, growing.n_weak[node]):
+            if is_open(growth.limits, tree.depth[own], n_rows, n_classes, tree.n_weak[own]):
                 if growth.fetched.stride:
                     fetch_next(growth, node)
-                if growth.is_cancelled[0] or not grow_node(growth, roots, number, node):
+                if growth.is_cancelled[0] or not grow_node(growth, seeds, number, node):
                     return False
-        node += 1
-    tree.branch_first[node] = growing.used[BRANCHES]
+        used[NEXT] = node + 1
+    tree.branch_first[used[NODES]] = used[BRANCHES]
     place_thresholds(growth)
     return True
 
 
 @kernel
-def grow_trees(
-    given: Growth, from_roots: Roots, trees: tuple[int, int], is_grown: bool, into: TreeArrays, sizes: Array
-) -> int:
-    """Grows a range of trees while they fit, and returns how many it finished.
-
-    `sizes` gets a row of (nodes, branches, counts) for each. If a tree does not fit the workspace, its
-    row is left as it was. If it is only `into` that is full, the row is written, and the tree is kept
-    for a next call that says the first `is_grown`.
-    """
-    growth, roots, out = by_reference(given), by_reference(from_roots), by_reference(into)
-    start, stop = trees
-    used, node, branch, count = growth.growing.used, 0, 0, 0
-    for index in range(stop - start):
-        if (index or not is_grown) and not grow_tree(growth, roots, start + index):
-            return index
-        for kind in range(CUTS):
-            sizes[index, kind] = used[kind]
-        fits = node + index + used[NODES] <= out.room[NODES] and branch + used[BRANCHES] <= out.room[BRANCHES]
-        if not fits or count + used[COUNTS] > out.room[COUNTS]:
-            return index
-        append_tree(growth, out, index, node, branch, count)
-        node, branch, count = node + used[NODES], branch + used[BRANCHES], count + used[COUNTS]
-    return stop - start
+def grow_trees(given: Growth, from_seeds: Seeds, start: int, stop: int) -> bool:
+    """Grows a range of trees, from where the last call left off. Returns whether all are finished."""
+    growth, seeds = by_reference(given), by_reference(from_seeds)
+    used = growth.trees.used
+    for number in range(start + used[TREES], stop):
+        if used[NEXT] == used[NODES]:
+            node = seeds.node[number]
+            if not has_room(growth.trees, 1, 0, seeds.first_class[node + 1] - seeds.first_class[node]):
+                return False
+            add_root(growth, seeds, number)
+        if not grow_tree(growth, seeds, number):
+            return False
+        used[TREES] += 1
+    return True

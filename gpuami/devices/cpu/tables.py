@@ -9,9 +9,9 @@ from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cpu.comparing import COMPARED_COLUMNS, FEW_CODES, Codes, Counts, count_rows
 from gpuami.devices.cpu.compiler import kernel
 from gpuami.devices.cpu.intrinsics import bare
-from gpuami.devices.cpu.matrix import read_only
 from gpuami.devices.cpu.references import by_reference
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets, read_only
+from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Objective
 from gpuami.rules.expectation import class_expected_mi
 

@@ -1,16 +1,12 @@
-"""The arrays of a tree that one thread is growing, and how nodes are added to them."""
+"""The arrays of the trees that one thread is growing, and how nodes are added to them."""
 
 from typing import NamedTuple
 
 from numpy import inf, nextafter
 
 from gpuami.devices.cpu.compiler import inline
-from gpuami.devices.cpu.intrinsics import copy
 from gpuami.devices.cpu.matrix import raw_value
-from gpuami.devices.cpu.refining import (
-    NO_ROW,
-    Values,
-)
+from gpuami.devices.cpu.refining import NO_ROW, Values
 from gpuami.devices.cpu.splitting import SplitOutput
 from gpuami.devices.cpu.workspace import Search
 from gpuami.rules.common import LEAF, STOP, Array
@@ -19,16 +15,23 @@ from gpuami.rules.stopping import Limits
 from gpuami.rules.thresholds import midway
 from gpuami.rules.weights import weight_of
 
-NODES, BRANCHES, COUNTS, CUTS = range(4)
+# How many nodes, branches, counts, cuts and trees are written; the last tree's root; the next node to split.
+N_CURSORS = 7
+NODES, BRANCHES, COUNTS, CUTS, TREES, ROOT, NEXT = range(N_CURSORS)
 Triple = tuple[int, int, int]  # the fields of `Sums`
 
 
-class TreeArrays(NamedTuple):
-    """The arrays of `FlatTrees` from `parent` on, and room for so many nodes, branches and counts.
+class Growing(NamedTuple):
+    """The arrays of `Trees`, up to `adjusted_gain`, and what is needed to go on growing the last tree.
 
     Attributes:
         count: The number of elements of `rows`, however many rows each stands for.
         sums: With weights, the three `Sums` of each count in turn.
+        cuts: int32. The node of each of the last tree's thresholds, and the `Side.row` below it and above.
+        start: For each of its nodes, from its root on, where the rows begin.
+        depth, n_weak, key, constant: Likewise, each one's `Path`.
+        used: The cursors.
+        room: For nodes, branches and counts.
     """
 
     parent: Array
@@ -43,6 +46,13 @@ class TreeArrays(NamedTuple):
     count: Array
     adjusted_gain: Array
     sums: Array
+    cuts: Array
+    start: Array
+    depth: Array
+    n_weak: Array
+    key: Array
+    constant: Array
+    used: Array
     room: Array
 
 
@@ -55,32 +65,20 @@ class Path(NamedTuple):
     constant: int
 
 
-class Growing(NamedTuple):
-    """The tree that is being grown.
+class Sides(NamedTuple):
+    """Working space for sending a node's rows to its children.
 
     Attributes:
-        used: How many of its nodes, branches, counts and cuts are written.
-        cuts: int32. The node of each threshold, and the `Side.row` below it and above.
-        start: Where each node's rows begin.
-        depth, n_weak, key, constant: Each node's `Path`.
-        n_left: For each class of the node that is being split, its rows on the left.
+        n_left: For each class, its rows on the left.
         right_sums: With weights, the three `Sums` of its rows on the right.
-        spare: int32. The rows on the right, meanwhile.
-        goes_right: uint8. For each code of a categorical column.
+        right_rows: int32. The rows on the right, meanwhile.
+        of_code: uint8. The side of each code of a categorical column.
     """
 
-    tree: TreeArrays
-    used: Array
-    cuts: Array
-    start: Array
-    depth: Array
-    n_weak: Array
-    key: Array
-    constant: Array
     n_left: Array
     right_sums: Array
-    spare: Array
-    goes_right: Array
+    right_rows: Array
+    of_code: Array
 
 
 class RowCodes(NamedTuple):
@@ -96,7 +94,7 @@ class Growth(NamedTuple):
 
     Attributes:
         position: Each column's in `search.columns`.
-        n_subset_searches: The length of `TreeParams.subset_searches`.
+        n_subset_searches: The length of `Plan.subset_searches`.
         has_repeats: Whether some row stands for several.
         fetched: Zeros, unless rows are worth prefetching.
         most_cached: The places in the node's cache of the expected MI.
@@ -114,7 +112,8 @@ class Growth(NamedTuple):
     has_repeats: bool
     fetched: RowCodes
     no_output: SplitOutput
-    growing: Growing
+    trees: Growing
+    sides: Sides
     label_of: Array
     is_cancelled: Array
 
@@ -149,62 +148,51 @@ def less(whole: Triple, part: Triple) -> Triple:
 
 
 @inline
+def has_room(trees: Growing, n_nodes: int, n_branches: int, n_counts: int) -> bool:
+    used, room = trees.used, trees.room
+    fits = (used[NODES] + n_nodes <= room[NODES]) & (used[BRANCHES] + n_branches <= room[BRANCHES])
+    return fits & (used[COUNTS] + n_counts <= room[COUNTS])
+
+
+@inline
 def add_count(growth: Growth, label_class: int, length: int, sums: Triple) -> None:
     """Gives the newest node a class that has `length` rows, unless there are none."""
-    tree, used = growth.growing.tree, growth.growing.used
-    tree.count_class[used[COUNTS]], tree.count[used[COUNTS]] = label_class, length
-    write_sums(growth.search, tree.sums, used[COUNTS], sums)
+    trees, used = growth.trees, growth.trees.used
+    trees.count_class[used[COUNTS]], trees.count[used[COUNTS]] = label_class, length
+    write_sums(growth.search, trees.sums, used[COUNTS], sums)
     used[COUNTS] += length > 0
 
 
 @inline
-def add_node(growing: Growing, parent: int, start: int, path: Path) -> None:
+def add_node(trees: Growing, parent: int, start: int, path: Path) -> None:
     """Ends a node, after its counts."""
-    tree, node = growing.tree, growing.used[NODES]
-    tree.parent[node], growing.start[node] = parent, start
-    tree.column[node], tree.missing[node], tree.adjusted_gain[node] = LEAF, STOP, 0.0
-    growing.depth[node], growing.n_weak[node], growing.key[node], growing.constant[node] = path
-    tree.count_first[node + 1] = growing.used[COUNTS]
-    growing.used[NODES] = node + 1
+    node, own = trees.used[NODES], trees.used[NODES] - trees.used[ROOT]
+    trees.parent[node], trees.start[own] = parent, start
+    trees.column[node], trees.missing[node], trees.adjusted_gain[node] = LEAF, STOP, 0.0
+    trees.depth[own], trees.n_weak[own], trees.key[own], trees.constant[own] = path
+    trees.count_first[node + 1] = trees.used[COUNTS]
+    trees.used[NODES] = node + 1
 
 
 @inline
-def add_branch(growing: Growing, low: float, high: float, child: int) -> None:
-    tree, at = growing.tree, growing.used[BRANCHES]
-    tree.low[at], tree.high[at], tree.child[at] = low, high, child
-    growing.used[BRANCHES] = at + 1
+def add_branch(trees: Growing, low: float, high: float, child: int) -> None:
+    at = trees.used[BRANCHES]
+    trees.low[at], trees.high[at], trees.child[at] = low, high, child
+    trees.used[BRANCHES] = at + 1
 
 
 @inline
 def place_thresholds(growth: Growth) -> None:
     """Puts each threshold midway between its sides. This is left to the end, where many reads overlap."""
-    tree, cuts, values = growth.growing.tree, growth.growing.cuts, growth.values
-    n_cuts = growth.growing.used[CUTS]
+    trees, cuts, values = growth.trees, growth.trees.cuts, growth.values
+    n_cuts, trees.used[CUTS] = trees.used[CUTS], 0
     for at in range(0, 3 * n_cuts, 3):
-        branch, column = tree.branch_first[cuts[at]], tree.column[cuts[at]]
+        branch, column = trees.branch_first[cuts[at]], trees.column[cuts[at]]
         if cuts[at + 1] != NO_ROW:
-            tree.high[branch] = raw_value(values.raw, cuts[at + 1], column)
+            trees.high[branch] = raw_value(values.raw, cuts[at + 1], column)
         if cuts[at + 2] != NO_ROW:
-            tree.low[branch + 1] = raw_value(values.raw, cuts[at + 2], column)
+            trees.low[branch + 1] = raw_value(values.raw, cuts[at + 2], column)
     for at in range(0, 3 * n_cuts, 3):
-        branch = tree.branch_first[cuts[at]]
-        tree.high[branch] = midway(values.decimals, tree.high[branch], tree.low[branch + 1])
-        tree.low[branch + 1] = nextafter(tree.high[branch], inf)
-
-
-@inline
-def append_tree(growth: Growth, out: TreeArrays, index: int, node: int, branch: int, count: int) -> None:
-    tree, used = growth.growing.tree, growth.growing.used
-    copy(out.parent, node, tree.parent, 0, used[NODES])
-    copy(out.column, node, tree.column, 0, used[NODES])
-    copy(out.missing, node, tree.missing, 0, used[NODES])
-    copy(out.adjusted_gain, node, tree.adjusted_gain, 0, used[NODES])
-    copy(out.branch_first, node + index, tree.branch_first, 0, used[NODES] + 1)
-    copy(out.count_first, node + index, tree.count_first, 0, used[NODES] + 1)
-    copy(out.low, branch, tree.low, 0, used[BRANCHES])
-    copy(out.high, branch, tree.high, 0, used[BRANCHES])
-    copy(out.child, branch, tree.child, 0, used[BRANCHES])
-    copy(out.count_class, count, tree.count_class, 0, used[COUNTS])
-    copy(out.count, count, tree.count, 0, used[COUNTS])
-    if growth.search.objective.is_weighted:
-        copy(out.sums, 3 * count, tree.sums, 0, 3 * used[COUNTS])
+        branch = trees.branch_first[cuts[at]]
+        trees.high[branch] = midway(values.decimals, trees.high[branch], trees.low[branch + 1])
+        trees.low[branch + 1] = nextafter(trees.high[branch], inf)

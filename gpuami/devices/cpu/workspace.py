@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuami.devices.base import Device
 from gpuami.devices.cpu.columns import COLUMN_FIELDS
 from gpuami.devices.cpu.expectation import LOGS_AT_ONCE, small_node_bounds
 from gpuami.devices.cpu.simd import LANES
 from gpuami.devices.cpu.sorting import RADIX_BITS, SortSpace
 from gpuami.devices.level import Level
+from gpuami.devices.memory import Memory
 from gpuami.rules.common import THRESHOLD, Array, Histograms, Nodes, Objective, Weights
 from gpuami.rules.subsets import Categories
 
@@ -63,6 +63,14 @@ class Screen(NamedTuple):
     used: Array
 
 
+class ClassNotes(NamedTuple):
+    """For each class of a node, its whole count, ln(the node's weight / its own), and 1 / its own."""
+
+    count: Array
+    surprise: Array
+    reciprocal: Array
+
+
 class Workspace(NamedTuple):
     """The lists and the arrays for sorting hold up to `capacity` rows.
 
@@ -74,6 +82,9 @@ class Workspace(NamedTuple):
         codes: int32. One column's, for a node's rows.
         cells: One column's histogram, as a list.
         reordered: The same in another order, or by raw values.
+        value_side: int64. For each value of a winning categorical column, its child.
+        window: float64. The distinct raw values beside a winning cut.
+        classes: What the search of a sparse column needs to know of each class.
         moved: int32 scratch space for the scan.
         logs: int64 scratch space for `take_logs`.
         queued: int64. The address of the codes of each slot of `table`.
@@ -90,6 +101,9 @@ class Workspace(NamedTuple):
     reordered: Histograms
     sort: SortSpace
     categories: Categories
+    value_side: Array
+    window: Array
+    classes: ClassNotes
     moved: Array
     logs: Array
     queued: Array
@@ -163,6 +177,7 @@ def make_screen(n_classes: int) -> Screen:
 def make_workspace(n_rows: int, capacity: int, n_classes: int) -> Workspace:
     tabled, length = min(n_classes, MOST_CLASSES), max(capacity, SMALL_TABLE) + 4 * n_classes + 1
     keys, payload, spare_keys, spare_payload, first_cell = np.empty((5, length), np.int64)
+    weight, place = np.empty((2, length))
     return Workspace(
         table=aligned_zeros(tabled * LABEL_STEP, np.int32),
         small_table=np.zeros(MARKED_TABLE, np.int64),
@@ -172,7 +187,10 @@ def make_workspace(n_rows: int, capacity: int, n_classes: int) -> Workspace:
         cells=one_list(length),
         reordered=one_list(length),
         sort=SortSpace(keys, payload, spare_keys, spare_payload, np.empty(1 << RADIX_BITS, np.int64)),
-        categories=Categories(first_cell, np.empty(length), np.empty(length), np.empty(n_classes + 1)),
+        categories=Categories(first_cell, weight, place, np.empty(n_classes + 1)),
+        value_side=spare_keys,  # which is idle once the values are in order
+        window=place,  # a column has this or categories, not both
+        classes=ClassNotes(np.empty(n_classes, np.int64), *np.empty((2, n_classes))),
         moved=np.empty(n_classes, np.int32),
         logs=np.empty(2 * n_classes + 3 + LOGS_AT_ONCE, np.int64),
         queued=np.empty(SLOTS, np.int64),
@@ -214,7 +232,7 @@ def capacity_to_list(n_rows: int, width: int, n_classes: int) -> int:
     return n_rows if n_cells > MARKED_TABLE else min(n_rows, n_cells)
 
 
-def affordable_threads(device: Device, n_rows: int, capacity: int) -> int:
+def affordable_threads(device: Memory, n_rows: int, capacity: int) -> int:
     """How many threads the budget lets work on such a node at once. Small workspaces are outside it."""
     if n_rows <= MARKED_TABLE:
         return device.threads

@@ -13,6 +13,7 @@ import numpy as np
 from cupyx import jit
 from numpy.typing import NDArray
 
+from gpuami.devices.arrays.histogram import batches_of
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.entries import Entries, count_of, entries_of, label_of
@@ -22,12 +23,13 @@ from gpuami.devices.cuda.intrinsics import onward, unsigned
 from gpuami.devices.cuda.sorting import Sorting, part_from, sorting_space, team_sort
 from gpuami.devices.cuda.subtraction import KeptTables, plan_differences, subtract_tables
 from gpuami.devices.cuda.teams import member, over_teams, share_of, team_of, team_size, team_sum
-from gpuami.devices.histogram import batches_of
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.rules.common import MISSING, Array, Histograms, Nodes
 from gpuami.rules.lanes import int64
 
 LABEL_BITS = 32
+SPARE_CELLS = 448  # sorting is slow here, so 255 bins x 2 classes get a dense table from 31 rows up
 
 
 class Cells(NamedTuple):
@@ -183,7 +185,7 @@ def dense_cells(
     if rows is None:
         rows = cupy.arange(len(level.rows), dtype=np.int32) if block.sampled else level.rows
     n_cells = block.width * level.n_classes
-    is_tabled = n_cells <= 2 * level.sizes + device.spare_cells
+    is_tabled = n_cells <= 2 * level.sizes + SPARE_CELLS
     if kept and not 0 < int(n_cells @ is_tabled) * n_columns <= min(limit, kept.room):
         kept.clear()
         kept = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,37 +11,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices import open_host
+from gpuami.devices.arrays.histogram import plan_histograms
 from gpuami.devices.auto import CUDA_LOADING_SECONDS
-from gpuami.devices.base import Device, Matrix, is_sparse
-from gpuami.devices.blocks import Block, DenseBlock, code_type
+from gpuami.devices.base import Device, Host, Matrix, holds, is_sparse
+from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.cuda import (
     binning,
     expectation,
     histogram,
+    idioms,  # noqa: F401 (registers them)
     pairs,
     partition,
     predict,
-    ranges,
     shap,
     splitting,
     store,
     transfers,
 )
 from gpuami.devices.cuda.binning import dense
-from gpuami.devices.cuda.cells import Cells, dense_cells, whole_groups
+from gpuami.devices.cuda.cells import SPARE_CELLS, Cells, dense_cells, whole_groups
 from gpuami.devices.cuda.compiler import compiling
-from gpuami.devices.cuda.grids import THREADS, over_items, over_tiles
-from gpuami.devices.cuda.growth import CudaLevelStep
+from gpuami.devices.cuda.grids import over_items, over_tiles
 from gpuami.devices.cuda.partition import over_stretches
 from gpuami.devices.cuda.toolkit import check_gpu
 from gpuami.devices.cuda.winners import Winners, nothing_listed, update_winners
-from gpuami.devices.flat import JoinedTrees, Votes
-from gpuami.devices.growth import GrowthPlan, LevelStep
-from gpuami.devices.histogram import plan_histograms
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.devices.memory import NotEnoughMemoryError, pieces
 from gpuami.devices.numpy.arrays import as_slice
 from gpuami.devices.splits import Records, no_splits
+from gpuami.devices.trees import Trees
+from gpuami.devices.votes import Votes
 from gpuami.rules.common import Array, BinEdges, Branches, Histograms
 from gpuami.rules.shap import PathTables, make_scratch
 
@@ -55,7 +56,7 @@ class CudaDevice(Device):
     name = "cuda"
     xp = cupy
     threads = 1  # that queue work; `host_threads` copy and gather
-    spare_cells = 448  # sorting is slow here, so 255 bins x 2 classes get a dense table from 31 rows up
+    spare_cells = SPARE_CELLS
 
     pack_planes, screen_pairs = pairs.pack_planes, pairs.screen_pairs
     score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
@@ -66,10 +67,10 @@ class CudaDevice(Device):
         check_gpu(self.index)
         with self.active():
             self.budget = store.device_budget(memory_limit)
-        self.store = store.Store(self.budget, threads)
+        self.store = store.StreamingStore(threads)
 
     @cached_property
-    def host(self) -> Device:
+    def host(self) -> Host:  # type: ignore[override]
         return open_host(self.host_threads, None, CUDA_LOADING_SECONDS)  # which dwarfs loading `cpu`
 
     @contextmanager
@@ -87,36 +88,23 @@ class CudaDevice(Device):
 
     def hold(self, matrix: Matrix) -> Matrix:
         """A sparse matrix stays on the host, and so does one that would crowd out its own codes."""
-        if is_sparse(matrix) or (self.holds(matrix) and matrix.device.id == self.index):
+        if is_sparse(matrix) or (holds(self, matrix) and matrix.device.id == self.index):
             return matrix
         self.budget.reserved.pop(RAW, None)
         if matrix.nbytes + matrix.size > self.budget.free // 2:
-            return matrix.get(order="A") if self.holds(matrix) else matrix
+            return matrix.get(order="A") if holds(self, matrix) else matrix
         self.budget.reserve(RAW, matrix.nbytes)
-        if self.holds(matrix):
+        if holds(self, matrix):
             with matrix.device:  # it may still be being written there
                 cupy.cuda.get_current_stream().synchronize()
             return cupy.asarray(matrix)
         return self.send(matrix)[0]
 
-    def holds(self, matrix: Matrix) -> bool:
-        return isinstance(matrix, cupy.ndarray)
-
-    def make_room(self, n_bytes: int, column_bytes: int) -> int:
-        return self.store.make_room(n_bytes, column_bytes)
-
-    def keep(self, block: Block) -> Block:
-        return self.store.keep(block)
-
-    reach = staticmethod(store.reach)
-
     # Binning
-
-    log_table = staticmethod(expectation.log_table)
 
     def sample(self, matrix: Matrix, rows: NDArray[np.int32], columns: NDArray[np.int32]) -> Array:
         """Always as doubles, since CuPy's comparisons take float32 subnormals for 0."""
-        if not self.holds(matrix):
+        if not holds(self, matrix):
             return self.send(self.host.sample(matrix, rows, columns).astype(np.float64))[0]
         out = cupy.empty((len(columns), len(rows)))
         over_tiles(binning.sample, out.shape[::-1], dense(matrix), *self.send(rows, columns), out, widest=16)
@@ -129,7 +117,7 @@ class CudaDevice(Device):
         ids, in_order, flags = self.send(
             columns, np.arange(len(columns), dtype=np.int32), np.zeros((2, len(columns)), bool)
         )
-        if self.holds(matrix):
+        if holds(self, matrix):
             binning.bin_matrix(matrix, ids, ids, bins, codes, flags)
         else:
             piece_bytes, wanted = min(self.budget.free // 4, LARGEST_RAW_PIECE), as_slice(columns)
@@ -147,20 +135,15 @@ class CudaDevice(Device):
 
     # Histograms and splitting
 
+    def score_tables(self, size: int, unit: float) -> tuple[Array, Array | None]:
+        return expectation.log_table(size, unit), None
+
     def count_tables(self, block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
         return histogram.count_tables(block, level, rows, positions).reshape(-1)
 
-    def gather(self, block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
-        if not isinstance(block, DenseBlock):
-            return super().gather(block, level, positions, width)
-        out = cupy.empty((len(level.rows), positions.shape[1]), code_type(width))
-        sent = self.send(level.first_row, positions)
-        over_tiles(partition.gather, out.shape, block.codes, level.rows, *sent, out, level.rows[:0])
-        return out
-
     def for_histograms(self, blocks: Iterable[Block], level: Level, use: Callable[[Cells], None]) -> None:
         """Gives `use` every pair's histogram. The budget has room for one batch at a time."""
-        for block in self.reach(blocks):
+        for block in self.store.reach(blocks):
             if isinstance(block, DenseBlock):
                 batches = dense_cells(block, level, self.budget.cells())
             else:
@@ -171,13 +154,12 @@ class CudaDevice(Device):
                 use(cells)
                 del cells
 
-    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
-        records, floors = self.send(no_splits(len(level)), np.zeros(len(level), np.uint64))
-        winners = Winners(records.ravel(), floors, nothing_listed(histogram.count_type(level.objective)))
-        self.for_histograms(blocks, level, partial(update_winners, winners, level))
-        return self.fetch(records)
-
-    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
+    def search(self, blocks: Iterable[Block], level: Level, out: Records | None = None) -> Records:
+        if out is None:
+            records, floors = self.send(no_splits(len(level)), np.zeros(len(level), np.uint64))
+            winners = Winners(records.ravel(), floors, nothing_listed(histogram.count_type(level.objective)))
+            self.for_histograms(blocks, level, partial(update_winners, winners, level))
+            return self.fetch(records)
         blocks = list(blocks)
         for nodes in pieces(len(level), self.budget.free // (4 * out[0].nbytes)):
             part = level if len(out[nodes]) == len(level) else level.select(np.arange(len(level))[nodes])
@@ -185,21 +167,18 @@ class CudaDevice(Device):
             records[...] = self.send(out[nodes.start, 0])[0]
             self.for_histograms(blocks, part, partial(splitting.scan_into, records, part))
             records.get(out=out[nodes])
+        return out
 
     def scan_histograms(self, histograms: Histograms, level: Level) -> Records:
         (records,) = self.send(no_splits(len(histograms.node)))
         splitting.scan_into(records, level, whole_groups(histograms))
         return self.fetch(records)
 
-    def level_step(self, plan: GrowthPlan) -> LevelStep | None:
-        return CudaLevelStep(self, plan) if self.holds(plan.matrix) else None
-
     # Partition and prediction
 
     def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
-        if not self.holds(matrix):
-            rows = self.fetch(level.rows)
-            twin = Level(self.host, level.objective, rows, level.classes, level.totals, level.first_class)
+        if not holds(self, matrix):
+            twin = replace(level, device=self.host, rows=self.fetch(level.rows))
             return self.send(self.host.take(matrix, twin, columns))[0]
         values, sent = cupy.empty(len(level.rows)), self.send(level.first_row, columns.astype(np.int32))
         over_items(partition.take, len(values), dense(matrix), level.rows, *sent, values)
@@ -227,15 +206,20 @@ class CudaDevice(Device):
         over_stretches(partition.scatter, len(payload), *arguments)
         return out
 
-    def route(self, matrix: Matrix, packed: JoinedTrees, n_ends: int, votes: Votes) -> NDArray[np.int32]:
-        ends = cupy.empty((n_ends, len(matrix)), np.int32)
-        probabilities, in_bag, first_node, columns, *branches = self.send(
-            votes.probabilities, votes.in_bag, packed.first_node, packed.column, *packed.branches
+    def pack(self, trees: Trees, probabilities: NDArray[np.float64]) -> predict.SentTrees:
+        first_node, column, shares, *branches = self.send(
+            trees.first_node, trees.column, probabilities, *trees.branches
         )
-        sent = Votes(probabilities, cupy.asarray(votes.sums), in_bag)
-        over_items(
-            predict.route, len(matrix), dense(matrix), first_node, columns, Branches(*branches), sent, ends
+        return predict.SentTrees(first_node, column, shares, Branches(*branches))
+
+    def route(
+        self, matrix: Matrix, packed: predict.SentTrees, n_ends: int, votes: Votes
+    ) -> NDArray[np.int32]:
+        ends, sent = (
+            cupy.empty((n_ends, len(matrix)), np.int32),
+            Votes(cupy.asarray(votes.sums), *self.send(votes.in_bag)),
         )
+        over_items(predict.route, len(matrix), dense(matrix), packed, sent, ends)
         return self.fetch(ends)
 
     def shap_values(
@@ -246,27 +230,3 @@ class CudaDevice(Device):
         tree = PathTables(*self.send(*paths)), Branches(*self.send(*branches))
         over_items(shap.shap_values, n_rows, *tree, *self.send(values), scratch, out)
         return self.fetch(out)
-
-    # Array idioms
-
-    repeat, range_sums = staticmethod(ranges.repeat), staticmethod(ranges.range_sums)
-
-    def ranges(self, starts: NDArray[Any], sizes: NDArray[Any]) -> Array:
-        """As int32, like `Level.rows`, so that kernels which take either are compiled once."""
-        first = offsets(sizes)
-        out = cupy.empty(int(first[-1]), np.int32)
-        over_items(ranges.fill_ranges, len(out), *self.send(starts.astype(np.int64), first), out)
-        return out
-
-    # CuPy's own versions of these two each compile CUB programs, which take seconds.
-
-    def count_per_row(self, mask: Array) -> Array:
-        out = cupy.zeros(len(mask), np.int32)
-        ranges.count_per_row.launch(len(mask), (THREADS,), mask, out)
-        return out
-
-    def bincount(self, values: Array, size: int, weights: Array | None = None) -> Array:
-        out = cupy.zeros(size, np.int32)
-        weights = cupy.empty(0, np.int32) if weights is None else weights
-        over_stretches(partition.bincount, len(values), values, weights, out)
-        return out

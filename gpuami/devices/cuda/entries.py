@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuami.devices.cuda.grids import owner
 from gpuami.devices.cuda.teams import team_of, team_size
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Nodes
 from gpuami.rules.routing import first_at_least
 

@@ -12,7 +12,7 @@ from numpy import uint64
 from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.grids import THREADS, item, over_items, owner
 from gpuami.devices.cuda.intrinsics import unsigned
-from gpuami.devices.histogram import bits
+from gpuami.devices.idioms import bits
 from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Nodes, Objective
 from gpuami.rules.expectation import child_expected_mi, margin_expected_mi, x_log_x

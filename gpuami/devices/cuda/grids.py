@@ -6,7 +6,7 @@ from cupyx import jit
 from numpy import uint32
 
 from gpuami.devices.cuda.binding import Kernel
-from gpuami.devices.histogram import bits
+from gpuami.devices.idioms import bits
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least

@@ -18,7 +18,8 @@ from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.entries import Entries, count_of, entries_of
 from gpuami.devices.cuda.grids import THREADS, over_tiles, owner, tile_place
 from gpuami.devices.cuda.intrinsics import unsigned
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Objective
 from gpuami.rules.lanes import Lane, int64
 

@@ -1,18 +1,28 @@
 """Sending rows down fitted trees. A thread takes a row through every tree, so its votes add up in order."""
 
+from typing import NamedTuple
+
 from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.binning import Dense, read
 from gpuami.devices.cuda.grids import item
-from gpuami.devices.flat import Votes
+from gpuami.devices.votes import Votes
 from gpuami.rules.common import LEAF, STOP, Array, Branches
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import child_of
 
 
+class SentTrees(NamedTuple):
+    """Those arrays of `Trees`, and each node's probabilities if the trees vote."""
+
+    first_node: Array
+    column: Array
+    probabilities: Array
+    branches: Branches
+
+
 @Kernel
-def route(
-    matrix: Dense, first_node: Array, columns: Array, branches: Branches, votes: Votes, ends: Array
-) -> None:
+def route(matrix: Dense, trees: SentTrees, votes: Votes, ends: Array) -> None:
+    first_node, columns, probabilities, branches = trees
     row = item()
     if row >= len(matrix.cells):
         return
@@ -29,6 +39,6 @@ def route(
                 break
             node = child
         if tree < len(ends):
-            ends[tree, row] = node - first_node[tree]
+            ends[tree, row] = node
         for label in range(votes.sums.shape[1]):
-            votes.sums[row, label] += votes.probabilities[node, label]
+            votes.sums[row, label] += probabilities[node, label]

@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.base import Store
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.cuda.transfers import send
 from gpuami.devices.host import available_memory
@@ -58,7 +59,7 @@ def pin(array: Array) -> NDArray[Any]:
     return pinned
 
 
-class Store:
+class StreamingStore(Store):
     """Decides for each block of one binned table where it stays.
 
     Attributes:
@@ -66,12 +67,10 @@ class Store:
         resident: The bytes that do.
     """
 
-    def __init__(self, budget: Budget, threads: int) -> None:
-        self.budget, self.threads = budget, threads
-        self.room = self.resident = 0
+    def __init__(self, threads: int) -> None:
+        self.threads, self.room, self.resident = threads, 0, 0
 
-    def make_room(self, n_bytes: int, column_bytes: int) -> int:
-        budget = self.budget
+    def make_room(self, budget: Budget, n_bytes: int, column_bytes: int) -> int:
         for purpose in RESIDENT, STREAMED:
             budget.reserved.pop(purpose, None)
         self.room, self.resident = budget.free * 2 // 3, 0
@@ -88,20 +87,24 @@ class Store:
             )
         return block_bytes
 
-    def keep(self, block: Block) -> Block:
+    def keep(self, budget: Budget, block: Block) -> Block:
         n_bytes = sum(array.nbytes for array in arrays_of(block).values())
         if self.resident + n_bytes > self.room:
-            self.reserve_at_least(STREAMED, BLOCKS_IN_FLIGHT * n_bytes)
+            reserve_at_least(budget, STREAMED, BLOCKS_IN_FLIGHT * n_bytes)
             return moved(block, pin)
         self.resident += n_bytes
-        self.reserve_at_least(RESIDENT, self.resident)
+        reserve_at_least(budget, RESIDENT, self.resident)
         return moved(block, lambda array: send([array], self.threads)[0]) if on_host(block) else block
 
-    def reserve_at_least(self, purpose: str, n_bytes: int) -> None:
-        self.budget.reserve(purpose, max(self.budget.reserved.get(purpose, 0), n_bytes))
+    def reach(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        return streamed(blocks)
 
 
-def reach(blocks: Iterable[Block]) -> Iterator[Block]:
+def reserve_at_least(budget: Budget, purpose: str, n_bytes: int) -> None:
+    budget.reserve(purpose, max(budget.reserved.get(purpose, 0), n_bytes))
+
+
+def streamed(blocks: Iterable[Block]) -> Iterator[Block]:
     """Each block on the device. The next one's copy runs on a second stream while this one is used.
 
     Memory comes from the working stream's pool, where it may still be in use by kernels that are
@@ -124,12 +127,12 @@ def reach(blocks: Iterable[Block]) -> Iterator[Block]:
 
     try:
         for block in blocks:
-            if streamed := on_host(block):
+            if is_copied := on_host(block):
                 copying = copying or cupy.cuda.Stream(non_blocking=True)
                 arriving.append((moved(block, start_copy), copying.record()))
-            if len(arriving) > streamed:
+            if len(arriving) > is_copied:
                 yield arrival()
-            if not streamed:
+            if not is_copied:
                 yield block
         if arriving:
             yield arrival()

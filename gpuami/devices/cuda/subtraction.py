@@ -32,9 +32,9 @@ class KeptTables:
     places: Any = None
 
     def replace(self, tables: Array, level: Level, places: NDArray[np.int64]) -> None:
-        assert level.lineage is not None
-        self.tables, self.places = tables, places
-        self.keys = level.lineage.node[level.segment_node] << CLASS_BITS | level.classes
+        keys = level.paths.number[level.segment_node] << CLASS_BITS | level.classes
+        order = keys.argsort()
+        self.tables, self.keys, self.places = tables, keys[order], places[:, order]
 
     def clear(self) -> None:
         self.tables = self.keys = self.places = None
@@ -73,10 +73,10 @@ def plan_differences(
     kept: KeptTables | None, level: Level, places: NDArray[np.int64], width: int
 ) -> Differences:
     """`places` are the level's `segment_places`. A class need not be in both siblings."""
-    if kept is None or kept.tables is None or level.lineage is None:
+    if kept is None or kept.tables is None:
         return NO_DIFFERENCES
-    parent, sizes, node = level.lineage.parent, level.sizes, level.segment_node
-    left = ((parent[:-1] == parent[1:]) & (level.lineage.n_siblings[1:] == 2)).nonzero()[0]
+    parent, sizes, node = level.paths.parent, level.sizes, level.segment_node
+    (left,) = (parent[:-1] == parent[1:]).nonzero()
     is_right = sizes[left + 1] > sizes[left]
     smaller = np.full(len(level), -1)  # of each larger sibling
     smaller[left + is_right] = left + ~is_right

@@ -13,7 +13,7 @@ from cupyx import jit
 from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.grids import THREADS, quotient
 from gpuami.devices.cuda.intrinsics import LOWEST_KEY
-from gpuami.devices.histogram import bits
+from gpuami.devices.idioms import bits
 from gpuami.rules.lanes import int64
 
 ITEMS_PER_MEMBER = 32

@@ -16,7 +16,7 @@ from gpuami.rules.common import MISSING, N_FIELDS, Array, BinEdges, Histograms, 
 from gpuami.rules.lanes import Lane, int64
 from gpuami.rules.routing import first_at_least
 from gpuami.rules.splitting import read_split
-from gpuami.rules.thresholds import holds_one_value, midway
+from gpuami.rules.thresholds import midway, window_of
 
 EXACT, INEXACT, CATEGORICAL = range(3)  # a column's kind; an inexact one has bins of several values
 N_ZONES = 3  # outside a window: below, above and missing
@@ -47,10 +47,9 @@ def has_window(columns: Columns, split: Split) -> bool:
     return split.score > -inf and columns.kind[split.column] == INEXACT and split.high != MISSING
 
 
-def window_of(bins: BinEdges, split: Split) -> tuple[float, float]:
+def window_ends(bins: BinEdges, split: Split) -> tuple[float, float]:
     """(low, high), where low < value <= high is inside. With no bin below, `low` is NaN."""
-    low = split.low + holds_one_value(bins, split.column, split.low)
-    high = split.high - holds_one_value(bins, split.column, split.high)
+    low, high = window_of(bins, split.column, split.low, split.high)
     edges = onward(bins.edges, bins.first[split.column])
     return edges[low - 1] if low > 0 else nan, edges[high] if high < bins.size[split.column] - 1 else inf
 
@@ -71,7 +70,7 @@ def take_windows(
     split = read_split(records, node * N_FIELDS)
     below, above, missing = 0, 0, 0
     if has_window(columns, split):
-        low, high = window_of(columns.bins, split)
+        low, high = window_ends(columns.bins, split)
         for entry in range(start + member(), stop, n_members()):
             value = read(columns.matrix, entries.rows[entry], split.column)
             if value <= low:

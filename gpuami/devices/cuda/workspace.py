@@ -17,13 +17,14 @@ from gpuami.devices.cuda.sorting import sorting_space
 from gpuami.devices.cuda.subsets import Ordering
 from gpuami.devices.cuda.thresholds import N_ZONES, Windows
 from gpuami.devices.cuda.winners import Listed, Winners
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.devices.splits import no_splits
 from gpuami.rules.common import THRESHOLD, Array, Histograms
 from gpuami.rules.subsets import Categories
 
 BYTES_PER_PLACE = 52  # of a refined list: sorting it, its cells, and scanning them
-BYTES_PER_LISTED = 72  # of a categorical column's cell: its copy, ordering it, and its branch
+BYTES_PER_LISTED = 64  # of a categorical column's cell: its copy, ordering it, and its branch
 BYTES_PER_CANDIDATE = 512
 
 
@@ -105,7 +106,7 @@ def workspace_for(level: Level, room: Room) -> Workspace:
     return Workspace(
         Winners(sent.best, sent.floors, listed),
         Windows(sent.n_rows, sent.outside),
-        Ordering(categories, cupy.empty(n_listed), cupy.empty(n_candidates, np.int64)),
+        Ordering(categories, cupy.empty(n_candidates, np.int64)),
         Histograms(
             sent.node, sent.first, *empty_cells(n_places, counts), sent.column, sent.penalty, 1, THRESHOLD
         ),

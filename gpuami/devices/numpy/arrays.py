@@ -36,7 +36,6 @@ def by_lanes(device: Device, rule: Callable[[slice], NDArray[Any]], length: int,
 
 
 def count_indices(indices: NDArray[Any], length: int) -> NDArray[np.int64]:
-    """`np.bincount`, without its copy of all the indices as 64-bit integers."""
     counts = np.zeros(length, np.int64)
     for part in pieces(len(indices), max(length, 1 << 14)):
         counts += np.bincount(indices[part], minlength=length)

@@ -47,7 +47,6 @@ def bin_entries(
     bins: BinEdges,
     first_bin: NDArray[np.int32],
 ) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-    """`SparseBlock.bins` for stored values, and for each position whether it has a value that is no edge."""
     entry_bins, inexact = np.empty(len(values), np.int32), np.zeros(len(bins.size), bool)
 
     def bin_part(part: slice) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.devices.arrays.histogram import HistogramJob, plan_histograms
 from gpuami.devices.auto import Meter
-from gpuami.devices.base import Device, Matrix, R, T
+from gpuami.devices.base import Host, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
-from gpuami.devices.histogram import HistogramJob, plan_histograms
 from gpuami.devices.level import Level
-from gpuami.devices.memory import Budget
+from gpuami.devices.memory import BEST_HOST_BATCH, Budget, pieces
 from gpuami.devices.numpy import binning, pairs, partition, predict, probabilities, shap
 from gpuami.devices.numpy.arrays import by_lanes, count_indices
 from gpuami.devices.numpy.expectation import cache_expected_mi, own_expected_mi
@@ -22,20 +22,22 @@ from gpuami.devices.numpy.histogram import count_tables
 from gpuami.devices.numpy.splitting import scan
 from gpuami.devices.splits import Records, best_records, no_splits
 from gpuami.devices.threads import run_tasks
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import COLUMN, Array, Histograms
+from gpuami.rules.draws import STRATUM, drawn_rows
 from gpuami.rules.expectation import x_log_x
 
 MANY_COLUMNS = 4096  # from here a scan asks for much of `Nodes.expected_mi`, so it is filled in one go
 
 
-class NumpyDevice(Device):
+class NumpyDevice(Host):
     name = "numpy"
     xp = np
 
     sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
     bin_entries, count_indices = binning.bin_entries, staticmethod(count_indices)
-    take, assign = partition.take, partition.assign
-    probabilities, route = probabilities.probabilities, predict.route
+    take, assign, partition = partition.take, partition.assign, staticmethod(partition.partition)
+    probabilities, route = staticmethod(probabilities.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
     shap_values = shap.shap_values
     pack_planes, screen_pairs = pairs.pack_planes, pairs.screen_pairs
@@ -44,6 +46,10 @@ class NumpyDevice(Device):
     def __init__(self, threads: int, memory_limit: int | None = None, meter: Meter | None = None) -> None:
         """It has a `meter` if "auto" chose it."""
         self.threads, self.memory_limit, self.meter = threads, memory_limit, meter
+
+    @property
+    def host(self) -> Host:  # type: ignore[override]
+        return self
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -73,10 +79,21 @@ class NumpyDevice(Device):
     def hold(self, matrix: Matrix) -> Matrix:
         return matrix.get() if hasattr(matrix, "__cuda_array_interface__") else matrix
 
-    def log_table(self, size: int, unit: float) -> Array:
+    def run(self, rule: Callable[..., None], *arguments: Any) -> None:
+        rule(*arguments)
+
+    def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
+        strata = np.arange(-(-n_rows // STRATUM))
+        parts = pieces(len(keys), BEST_HOST_BATCH // len(strata))
+        return np.concatenate([drawn_rows(keys[part, None], strata, n_rows, n_drawn) for part in parts])
+
+    def pack(self, trees: Trees, probabilities: NDArray[np.float64]) -> Any:
+        return trees, probabilities
+
+    def score_tables(self, size: int, unit: float) -> tuple[Array, Array | None]:
         return by_lanes(
             self, lambda part: x_log_x(np.arange(part.start, part.stop), unit), size + 1, np.int64
-        )
+        ), None
 
     def count_tables(self, block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
         return count_tables(block, level, rows, positions, 2 * self.budget.cells(self.threads)).ravel()
@@ -104,36 +121,28 @@ class NumpyDevice(Device):
                 results += self.map(work, wave)
         return results
 
-    def best_splits(self, blocks: Iterable[Block], level: Level) -> Records:
+    def search(self, blocks: Iterable[Block], level: Level, out: Records | None = None) -> Records:
+        def write(histograms: Histograms) -> None:
+            pair, records = scan(level.objective, level.nodes, histograms, per_node=False)
+            node, column = histograms.node[pair // histograms.lanes], records[:, COLUMN].astype(np.intp)
+            every[node, column] = records[:, : every.shape[2]]
+
         def leaders(histograms: Histograms) -> tuple[NDArray[Any], Records]:
             pair, records = scan(level.objective, level.nodes, histograms, per_node=True)
             return histograms.node[pair // histograms.lanes], records
 
+        if out is not None:
+            every = out
+            self.scan_blocks(blocks, level, write, cost=4)  # no leader rules cuts out, so most are scored
+            return out
         found = self.scan_blocks(blocks, level, leaders)
         if not found:
             return no_splits(len(level))
         node, records = map(np.concatenate, zip(*found, strict=True))
         return best_records(len(level), node, records, level.objective.priority)
 
-    def every_split(self, blocks: Iterable[Block], level: Level, out: Records) -> None:
-        def write(histograms: Histograms) -> None:
-            pair, records = scan(level.objective, level.nodes, histograms, per_node=False)
-            node, column = histograms.node[pair // histograms.lanes], records[:, COLUMN].astype(np.intp)
-            out[node, column] = records[:, : out.shape[2]]
-
-        self.scan_blocks(blocks, level, write, cost=4)  # no leader rules cuts out, so most are scored
-
     def scan_histograms(self, histograms: Histograms, level: Level) -> Records:
         best = no_splits(len(histograms.node))
         group, records = scan(level.objective, level.nodes, histograms, per_node=False)
         best[group] = records
         return best
-
-    def repeat(self, values: Array, sizes: Array, total: int) -> Array:
-        return values.repeat(sizes)
-
-    def count_per_row(self, mask: Array) -> Array:
-        return np.add.reduce(mask.view(np.uint8), axis=1, dtype=np.uint32).astype(np.int64)
-
-    def range_sums(self, values: Array, first: Array) -> Array:
-        return np.add.reduceat(values, first[:-1])

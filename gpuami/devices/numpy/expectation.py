@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.level import offsets, ranges
+from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.memory import batches, pieces
 from gpuami.rules.common import Nodes, Objective
 from gpuami.rules.expectation import SERIES_FROM, class_expected_mi, margin_expected_mi

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.level import Level, offsets
+from gpuami.devices.idioms import offsets
+from gpuami.devices.level import Level
 from gpuami.devices.memory import pieces
 
 FEW_CODES = 8

@@ -36,3 +36,9 @@ def assign(
 
     of_entry = by_lanes(device, buckets_of, len(values), np.int64)
     return of_entry, np.bincount(of_entry, minlength=n_buckets)
+
+
+def partition(payload: Array, bucket: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]) -> Array:
+    n_kept = np.count_nonzero(kept)
+    rank = np.where(kept, kept.cumsum() - 1, n_kept).astype(np.min_scalar_type(n_kept))
+    return payload[np.argsort(rank[bucket], kind="stable")[: int(counts[kept].sum())]]

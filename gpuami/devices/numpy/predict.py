@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device, Matrix
-from gpuami.devices.flat import JoinedTrees, Votes, out_of_bag
 from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.arrays import by_lanes, read
+from gpuami.devices.trees import Trees
+from gpuami.devices.votes import Votes, out_of_bag
 from gpuami.rules.common import LEAF, STOP
 from gpuami.rules.routing import child_of
 
@@ -16,23 +17,23 @@ LANES = 1 << 12  # with fewer rows, several trees are walked together
 
 
 def route(device: Device, matrix: Matrix, packed: Any, n_ends: int, votes: Votes) -> NDArray[np.int32]:
-    n_rows, roots = matrix.shape[0], packed.first_node[:-1]
+    (trees, probabilities), n_rows, roots = packed, matrix.shape[0], packed[0].first_node[:-1]
     ends, every_row = np.full((n_ends, n_rows), -1, np.int32), np.arange(n_rows)
     for part in pieces(len(roots), LANES * (4 if votes.in_bag.size else 1) // max(n_rows, 1)):
         voters = [out_of_bag(votes.in_bag, tree, n_rows) for tree in range(part.start, part.stop)]
         rows = [every_row[chosen] for chosen in voters]
-        nodes = _walk(device, matrix, packed, np.concatenate(rows), roots[part].repeat([*map(len, rows)]))
+        nodes = _walk(device, matrix, trees, np.concatenate(rows), roots[part].repeat([*map(len, rows)]))
         for tree, chosen, walked in zip(range(part.start, part.stop), voters, rows, strict=True):
             own, nodes = nodes[: len(walked)], nodes[len(walked) :]
             if tree < n_ends:
-                ends[tree, chosen] = own - roots[tree]
+                ends[tree, chosen] = own
             if votes.sums.size:
-                votes.sums[chosen] += votes.probabilities.take(own, axis=0)
+                votes.sums[chosen] += probabilities.take(own, axis=0)
     return ends
 
 
 def _walk(
-    device: Device, matrix: Matrix, trees: JoinedTrees, rows: NDArray[np.intp], roots: NDArray[np.int64]
+    device: Device, matrix: Matrix, trees: Trees, rows: NDArray[np.intp], roots: NDArray[np.int64]
 ) -> NDArray[np.int32]:
     """The node at which each row ends, from its root."""
 

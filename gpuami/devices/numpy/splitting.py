@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.histogram import run_starts
-from gpuami.devices.level import offsets
+from gpuami.devices.idioms import offsets, run_starts
 from gpuami.devices.numpy.expectation import child_expected_mi
 from gpuami.devices.splits import Records, first_of_each, no_splits
 from gpuami.rules import criteria

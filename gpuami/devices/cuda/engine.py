@@ -8,7 +8,10 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Device
+from gpuami.devices.arrays.buckets import Buckets, children_in
+from gpuami.devices.arrays.engine import ArrayEngine
+from gpuami.devices.base import holds
+from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cuda.binning import dense
 from gpuami.devices.cuda.cells import Cells, dense_cells
@@ -32,74 +35,98 @@ from gpuami.devices.cuda.teams import over_teams, team_size
 from gpuami.devices.cuda.thresholds import CATEGORICAL, EXACT, INEXACT, Columns, order_windows, take_windows
 from gpuami.devices.cuda.winners import update_winners
 from gpuami.devices.cuda.workspace import Room, Workspace, workspace_for
-from gpuami.devices.growth import Chosen, GrowthPlan, LevelSplit, NewLevel
-from gpuami.devices.level import Level, Sums, offsets, ranges
-from gpuami.rules.common import LEAF, N_FIELDS, ONE_VS_REST, Array, Branches, Weights
+from gpuami.devices.engine import Plan, Step, make_step
+from gpuami.devices.idioms import offsets, ranges
+from gpuami.devices.level import Level, Sums
+from gpuami.devices.splits import Records
+from gpuami.rules.common import LEAF, MULTIWAY, N_FIELDS, ONE_VS_REST, Array, Branches, Weights
+from gpuami.rules.draws import next_draws
 from gpuami.rules.subsets import FEW_VALUES
 from gpuami.rules.thresholds import DECIMALS
 
 
-class CudaLevelStep:
-    """A `LevelStep` for a table whose raw values and dense blocks the device can reach."""
+class CudaEngine(ArrayEngine):
+    """What its kernels leave undone, for want of memory or of a split between bins, is done by arrays."""
 
-    def __init__(self, device: Device, plan: GrowthPlan) -> None:
-        self.device, self.blocks, self.draws = device, cast(list[DenseBlock], plan.blocks), plan.draws
-        self.kind = np.where(plan.exact, EXACT, INEXACT).astype(np.int8)
-        homes = Homes(*np.empty((2, len(self.kind)), np.int32))
+    @staticmethod
+    def suits(binned: BinnedMatrix, plan: Plan) -> bool:
+        """Splits must have two children, and the device must hold the raw values."""
+        return (
+            holds(binned.device, binned.matrix)
+            and MULTIWAY not in binned.split_types
+            and not plan.by_gain_ratio
+        )
+
+    def __init__(self, binned: BinnedMatrix, plan: Plan) -> None:
+        super().__init__(binned, plan)
+        device, sizes, self.blocks = binned.device, binned.bins.size, cast(list[DenseBlock], binned.blocks)
+        self.kind = np.where(binned.exact, EXACT, INEXACT).astype(np.int8)
         self.slots, self.most_values = [], 0  # the `Winners` slot of each block's subset search, or 0
-        for index, block in enumerate(self.blocks):
-            homes.block[block.columns], homes.position[block.columns] = index, np.arange(len(block.columns))
-            slot = 1 if plan.bins.size[block.columns[0]] > FEW_VALUES else 2
-            self.slots.append(
-                slot if block.split_type == ONE_VS_REST and slot <= plan.n_subset_searches else 0
-            )
+        for block in self.blocks:
+            slot = 1 if sizes[block.columns[0]] > FEW_VALUES else 2
+            self.slots.append(slot * (block.split_type == ONE_VS_REST and slot <= len(plan.subset_searches)))
             if block.split_type == ONE_VS_REST:
                 self.kind[block.columns], self.most_values = CATEGORICAL, max(self.most_values, block.width)
         self.n_slots = 1 + max(self.slots)
-        self.fewest_bins = int(plan.bins.size[self.kind == INEXACT].min()) if INEXACT in self.kind else 0
-        self.columns = Columns(dense(plan.matrix), plan.device_bins, *device.send(self.kind, DECIMALS))
+        self.fewest_bins = int(sizes[self.kind == INEXACT].min()) if INEXACT in self.kind else 0
+        self.columns = Columns(dense(binned.matrix), binned.device_bins, *device.send(self.kind, DECIMALS))
         self.block_columns = device.send(*(block.columns[None] for block in self.blocks))
-        if plan.draws is not None:
-            shuffles, steps, *sent = device.send(plan.draws.shuffles, plan.draws.steps, *homes)
+        if plan.draws.per_node:
+            shuffles, steps, *sent = device.send(plan.draws.shuffles, plan.draws.steps, *binned.homes)
             self.draws, self.homes = plan.draws._replace(shuffles=shuffles, steps=steps), Homes(*sent)
 
-    def __call__(self, level: Level, keys: NDArray[np.uint64], numbers: range) -> Chosen | None:
-        room = Room.of(level, self.most_values, self.fewest_bins > 0, self.n_slots)
-        if room.n_bytes + self.sample_bytes(level, numbers) > self.device.budget.free // 2:
-            return None  # the other half is for batches of histograms
-        work = workspace_for(level, room)
-        for index, batches in enumerate(self.histograms(level, keys, numbers)):
-            for cells in batches:
-                update_winners(work.winners, level, cells, self.slots[index])
-                del cells  # before the next batch is made
-        self.refine(level, room, work)
-        return self.summary(level, offsets(room.branches), *self.settle(level, room, work))
+    def step(self, level: Level, records: Records | None = None) -> list[Step]:
+        if records is not None:
+            return super().step(level, records)
+        steps, stop = list[Step](), 0
+        while stop < self.plan.draws.n_columns:
+            numbers = range(stop, stop := next_draws(self.plan.draws, stop))
+            room = Room.of(level, self.most_values, self.fewest_bins > 0, self.n_slots)
+            if room.n_bytes + self.sample_bytes(level, numbers) > self.device.budget.free // 2:
+                return steps + super().step(level)  # the other half is for batches of histograms
+            work = workspace_for(level, room)
+            for index, batches in enumerate(self.histograms(level, numbers)):
+                for cells in batches:
+                    update_winners(work.winners, level, cells, self.slots[index])
+                    del cells  # before the next batch is made
+            self.refine(level, room, work)
+            outcome, buckets = self.settle(level, room, work)
+            del work
+            if (found := outcome.splits[:, SETTLED_COLUMN] != LEAF).any():
+                steps.append(self.summary(level, found, offsets(room.branches), outcome, buckets))
+            if found.all():
+                return steps
+            level = level.select(~found)
+        return steps + super().step(level, self.best_within_bins(level))
 
     def sample_bytes(self, level: Level, numbers: range) -> int:
         """A forest's sample of one block is made while the last one's is still held."""
-        if self.draws is None:
+        if not self.plan.draws.per_node:
             return 0
         widest = max(min(len(numbers), len(block.columns)) * block.codes.itemsize for block in self.blocks)
         return 2 * (widest + 4) * (len(level.rows) + 8 * len(level))
 
-    def histograms(self, level: Level, keys: NDArray[np.uint64], numbers: range) -> Iterator[Iterator[Cells]]:
+    def histograms(self, level: Level, numbers: range) -> Iterator[Iterator[Cells]]:
         """Each block's batches."""
         limit = self.device.budget.cells(2)
-        blocks = cast(Iterator[DenseBlock], self.device.reach(self.blocks))
-        if self.draws is not None:
-            (sent,) = self.device.send(keys)
+        blocks = cast(Iterator[DenseBlock], self.binned.reached())
+        if self.plan.draws.per_node:
+            (sent,) = self.device.send(level.paths.key)
             for block, rows in drawn_blocks(blocks, level, self.draws, self.homes, sent, numbers):
                 yield dense_cells(block, level, limit, None, rows)
             return
-        kept = {} if level.lineage is None else level.lineage.kept
         for index, (block, columns) in enumerate(zip(blocks, self.block_columns, strict=True)):
-            own = level.lineage and kept.setdefault(index, KeptTables(limit // len(self.blocks)))
+            own = (
+                None
+                if level.kept is None
+                else level.kept.setdefault(index, KeptTables(limit // len(self.blocks)))
+            )
             yield dense_cells(replace(block, columns=columns), level, limit, own, level.rows)
 
     def refine(self, level: Level, room: Room, work: Workspace) -> None:
         """Lists each candidate's window or its values in order, and scans them all at once."""
         nodes, entries, best, space = level.nodes, entries_of(level), work.winners.records, work.refined.space
-        n_candidates, n_listed = len(work.ordered.node), len(work.ordering.amounts)
+        n_candidates, n_listed = len(work.ordered.node), len(work.ordering.categories.place)
         most_listed = int(room.listed.max())
         likely_window = 2 * int(room.window.max()) // max(self.fewest_bins, 1)
         ordered = Cells(work.ordered, work.ordered_stop, max(likely_window, most_listed))
@@ -128,14 +155,18 @@ class CudaLevelStep:
         return outcome_in(self.device.fetch(buffer), *shape), buckets
 
     def summary(
-        self, level: Level, first_branch: NDArray[np.int64], outcome: Outcome, buckets: Array
-    ) -> Chosen:
-        found = outcome.splits[:, SETTLED_COLUMN] != LEAF
+        self,
+        level: Level,
+        found: NDArray[np.bool_],
+        first_branch: NDArray[np.int64],
+        outcome: Outcome,
+        buckets: Array,
+    ) -> Step:
         splits = outcome.splits[found]
         column = splits[:, SETTLED_COLUMN].astype(np.int64)
         n_branches = splits[:, N_BRANCHES].astype(np.int64)
         first = offsets(n_branches)
-        at = ranges(first_branch[:-1][found], n_branches, first)
+        at = ranges(first_branch[:-1][found], n_branches)
         low, high = outcome.high[at], outcome.high[at]
         is_ordered = self.kind[column] != CATEGORICAL
         low[first[:-1][is_ordered]] = -np.inf
@@ -146,8 +177,26 @@ class CudaLevelStep:
             first, low, high, outcome.child[at].astype(np.int32), splits[:, MISSING_CHILD].astype(np.int32)
         )
         gain = splits[:, GAIN] / level.objective.unit / level.scales[found]
-        children = children_of(level, found, outcome.right, buckets)
-        return found, LevelSplit(column, gain, branches, np.full(len(column), 2), children)
+        children = self.children(level, found, outcome.right, buckets)
+        return make_step(level.select(found), column, gain, branches, children)
+
+    def children(
+        self, level: Level, found: NDArray[np.bool_], right: NDArray[np.int64], of_entry: Array
+    ) -> Level:
+        """Of the nodes that were split. Buckets go by (node, child, class), through all nodes."""
+        node, n_classes = level.segment_node, level.n_classes.repeat(2)
+        left_at = level.first_class[node] + np.arange(len(node))
+        whole = (
+            level.totals[:, None] if level.weights is None else np.stack([level.totals, *level.sums], axis=1)
+        )
+        sums, right = np.empty((2 * len(node), whole.shape[1]), np.int64), right[:, : whole.shape[1]]
+        sums[left_at], sums[left_at + level.n_classes[node]] = (whole - right) * found[node, None], right
+        child, segment = (
+            np.arange(len(n_classes)).repeat(n_classes),
+            ranges(level.first_class[:-1].repeat(2), n_classes),
+        )
+        children = children_in(self.device, level, Buckets(of_entry, sums[:, 0], child, segment))
+        return replace(children, known_sums=level.weights and Sums(*sums[sums[:, 0] > 0, 1:].T.copy()))
 
 
 def outcome_bytes(n_nodes: int, n_segments: int, n_branches: int) -> int:
@@ -160,27 +209,3 @@ def outcome_in(buffer: Array, n_nodes: int, n_segments: int, n_branches: int) ->
     splits = buffer[:a].view(np.float64).reshape(-1, N_SETTLED)
     right = buffer[a:b].view(np.int64).reshape(-1, N_SUMS)
     return Outcome(splits, right, buffer[b:-n_branches].view(np.float64), buffer[-n_branches:])
-
-
-def children_of(level: Level, found: NDArray[np.bool_], right: NDArray[np.int64], buckets: Array) -> NewLevel:
-    """The children of the nodes that were split. `buckets` go by (node, child, class), through all nodes."""
-    node = level.segment_node
-    left_at = level.first_class[node] + np.arange(len(node))
-    right_at = left_at + level.n_classes[node]
-    whole = level.totals[:, None] if level.weights is None else np.stack([level.totals, *level.sums], axis=1)
-    sums = np.empty((2 * len(node), whole.shape[1]), np.int64)
-    sums[right_at] = right = right[:, : whole.shape[1]]
-    sums[left_at] = (whole - right) * found[node, None]
-    classes = np.empty(len(sums), level.classes.dtype)
-    classes[left_at] = classes[right_at] = level.classes
-    counts = sums[:, 0]
-    filled, first_bucket = counts > 0, offsets(level.n_classes.repeat(2))[:-1]
-    n_classes = np.add.reduceat(filled, first_bucket, dtype=np.int64)[found.repeat(2)]
-
-    def rows(kept: NDArray[np.bool_]) -> Array:
-        is_kept = filled.copy()
-        is_kept[filled] = kept.repeat(n_classes)
-        return level.device.partition(level.rows, buckets, counts, is_kept)
-
-    weighted = None if level.weights is None else Sums(*sums[filled, 1:].T.copy())
-    return NewLevel(n_classes, classes[filled], counts[filled], rows, weighted)

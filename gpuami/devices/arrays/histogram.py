@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
+from gpuami.devices.idioms import bincount, bits, range_sums, repeat, run_starts, sum_by
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
 from gpuami.rules.common import MISSING, Array, Histograms
@@ -27,8 +28,7 @@ def plan_histograms(device: Device, block: Block, level: Level, limit: int) -> I
     """Independent jobs of about `limit` cells each, which between them count every pair."""
     if isinstance(block, SparseBlock):
         xp = device.xp
-        lengths = xp.diff(block.indptr)[level.rows]
-        stored = device.fetch(device.range_sums(lengths, level.nodes.first_row))
+        stored = device.fetch(range_sums(xp.diff(block.indptr)[level.rows], level.nodes.first_row))
         # Each stored entry can bring a column's worth of inferred zeros.
         costs = stored + np.minimum(stored, len(block.columns)) * level.n_classes + level.sizes
         for batch in batches(costs, limit):
@@ -46,7 +46,7 @@ def plan_histograms(device: Device, block: Block, level: Level, limit: int) -> I
     for job, chosen, costs in (table_histograms, tabled, cells), (sorted_histograms, ~tabled, level.sizes):
         for nodes, each in batches_of(np.flatnonzero(chosen), costs, n_columns, limit):
             part = level if len(nodes) == len(level) else level.select(nodes)
-            rows = device.ranges(level.first_row[nodes], part.sizes) if block.sampled else part.rows
+            rows = level.entries(nodes) if block.sampled else part.rows
             for positions in each:
                 yield partial(job, device, block, part, nodes, rows, positions)
 
@@ -74,8 +74,8 @@ def table_histograms(
     first, cells, penalty = device.send(
         block.width * part.first_class, block.width * part.n_classes, np.full(len(nodes), -1)
     )
-    cell = (xp.arange(n_cells) - device.repeat(first[:-1], cells, n_cells)).astype(np.int32)
-    n_classes = device.repeat((cells // block.width).astype(np.int32), cells, n_cells)
+    cell = (xp.arange(n_cells) - repeat(first[:-1], cells, n_cells)).astype(np.int32)
+    n_classes = repeat((cells // block.width).astype(np.int32), cells, n_cells)
     value, label = cell // n_classes, cell % n_classes
     if block.missing >= 0:
         value = xp.where(value == block.missing, MISSING, value)
@@ -85,16 +85,13 @@ def table_histograms(
     )
 
 
-def bits(n_values: int) -> int:
-    """The bits that hold a number below `n_values`."""
-    return int(n_values - 1).bit_length()
-
-
-def run_starts(xp: Any, ascending: Array) -> Array:
-    """Where each stretch of equal elements begins, and the length of the array."""
-    changes = xp.ones(len(ascending) + 1, bool)
-    changes[1:-1] = ascending[1:] != ascending[:-1]
-    return xp.flatnonzero(changes)
+def stored_bins(xp: Any, block: SparseBlock, rows: Array) -> tuple[Array, Array]:
+    """The bins that these rows store, end to end, and how many each row has."""
+    starts = block.indptr[rows]
+    n_stored = block.indptr[rows + 1] - starts
+    ends = xp.cumsum(n_stored)
+    total = int(ends[-1])
+    return block.bins[xp.arange(total) + repeat(starts + n_stored - ends, n_stored, total)], n_stored
 
 
 def tally(device: Device, keys: Array, counts: Array | None = None) -> tuple[Array, Array]:
@@ -104,9 +101,7 @@ def tally(device: Device, keys: Array, counts: Array | None = None) -> tuple[Arr
     keys = xp.sort(keys) if order is None else keys[order]
     starts = run_starts(xp, keys)
     sums = (
-        (starts[1:] - starts[:-1]).astype(np.int32)
-        if counts is None
-        else device.range_sums(counts[order], starts)
+        (starts[1:] - starts[:-1]).astype(np.int32) if counts is None else range_sums(counts[order], starts)
     )
     return keys[starts[:-1]], sums
 
@@ -134,7 +129,7 @@ def sorted_histograms(
     dtype = np.int32 if cell_bits + bits(len(nodes) * lanes) < 31 else np.int64
     segment_key = (part.segment_node * lanes << cell_bits | part.segment_label).astype(dtype)
     keys = block.codes[:, positions][rows].astype(dtype) << label_bits
-    keys += device.per_entry(part, segment_key)[:, None]
+    keys += part.per_entry(segment_key)[:, None]
     keys += xp.arange(lanes, dtype=dtype) << cell_bits
     counts = part.entry_counts()
     keys, count = tally(device, keys.ravel(), None if counts is None else counts.repeat(lanes))
@@ -151,11 +146,11 @@ def sparse_histograms(device: Device, block: SparseBlock, part: Level, nodes: ND
     """Sorts the stored entries by (node, bin, label), and infers the cells of the value 0."""
     xp = device.xp
     label_bits, bin_bits = bits(part.n_classes.max()), bits(len(block.bin_position))
-    stored_bin, lengths = device.stored_bins(block, part.rows)
-    row_key = device.per_entry(part, part.segment_node << bin_bits + label_bits | part.segment_label)
-    keys = device.repeat(row_key, lengths, len(stored_bin)) | stored_bin.astype(np.int64) << label_bits
+    stored_bin, lengths = stored_bins(xp, block, part.rows)
+    row_key = part.per_entry(part.segment_node << bin_bits + label_bits | part.segment_label)
+    keys = repeat(row_key, lengths, len(stored_bin)) | stored_bin.astype(np.int64) << label_bits
     counts = part.entry_counts()
-    keys, count = tally(device, keys, None if counts is None else device.repeat(counts, lengths, len(keys)))
+    keys, count = tally(device, keys, None if counts is None else repeat(counts, lengths, len(keys)))
 
     def unpack(keys: Array) -> tuple[Array, Array, Array]:
         return (
@@ -174,13 +169,13 @@ def sparse_histograms(device: Device, block: SparseBlock, part: Level, nodes: ND
     n_classes = xp.diff(first_class)[pair_node]
     zero_ends = xp.cumsum(n_classes)
     n_zeros = int(zero_ends[-1])
-    owner = device.repeat(xp.arange(len(pair_node)), n_classes, n_zeros)
+    owner = repeat(xp.arange(len(pair_node)), n_classes, n_zeros)
     zero_label = xp.arange(n_zeros) - (zero_ends - n_classes)[owner]
     zero_keys = (pair_node << bin_bits | block.zero_bin[pair_position]) << label_bits
     count = xp.where(stored_bin == block.zero_bin[position], 0, count)
-    cell = device.repeat(zero_ends - n_classes, xp.diff(pair_starts), len(keys)) + label
+    cell = repeat(zero_ends - n_classes, xp.diff(pair_starts), len(keys)) + label
     in_other_cells = (
-        device.bincount(cell, n_zeros, count) if counts is None else device.sum_by(cell, n_zeros, count)
+        bincount(cell, n_zeros, count) if counts is None else sum_by(device.xp, cell, n_zeros, count)
     )
     zero_count = totals[first_class[pair_node][owner] + zero_label] - in_other_cells
 

@@ -1,9 +1,14 @@
 """Exact thresholds for a whole level, by array operations. `rules.thresholds` describes the method."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.binning import BinnedMatrix
+from gpuami.devices.arrays.buckets import fill_buckets
+from gpuami.devices.base import Device
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.idioms import repeat, sum_by
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records, best_records, better, no_splits
@@ -18,21 +23,32 @@ from gpuami.rules.common import (
     Branches,
     Histograms,
 )
-from gpuami.rules.thresholds import DECIMALS, WHOLE_COLUMN, holds_one_value, lower_edge, midway
+from gpuami.rules.thresholds import DECIMALS, WHOLE_COLUMN, lower_edge, midway, window_of
 
 Floats = NDArray[np.float64]
 
 BELOW, INSIDE, ABOVE, ABSENT = range(4)
 
 
+def sort_within(xp: Any, groups: Array, values: Array) -> Array:
+    """The order that sorts `values` within each stretch of ascending `groups`, with NaN last."""
+    by_value = xp.argsort(values)
+    return by_value[xp.sort(groups[by_value] << 32 | xp.arange(len(values))) & 0xFFFFFFFF]
+
+
 def scan_window(
-    level: Level, values: Array, nodes: NDArray[np.intp], window: tuple[Floats, Floats], records: Records
+    device: Device,
+    level: Level,
+    values: Array,
+    nodes: NDArray[np.intp],
+    window: tuple[Floats, Floats],
+    records: Records,
 ) -> tuple[Records, Floats]:
     """The best cut of each of `nodes` once its values are clipped to its window.
 
     Returns the new records and the values on either side of each cut, shape (nodes, 2).
     """
-    device, xp, n = level.device, level.device.xp, len(level)
+    xp, n = device.xp, len(level)
     stand_in = np.full((n, 4), np.inf)  # for each zone, the one value that its rows are given
     stand_in[nodes, BELOW], stand_in[nodes, ABOVE] = window
     high = stand_in[:, :ABSENT].copy()
@@ -41,7 +57,7 @@ def scan_window(
     branches = Branches(
         np.arange(0, 3 * n + 1, 3), np.full(3 * n, -np.inf), high.ravel(), zones, np.full(n, ABSENT, np.int32)
     )
-    buckets = device.split(values, level, branches, np.full(n, 4))
+    buckets = fill_buckets(device, values, level, branches, np.full(n, 4))
 
     # A cell for each row inside a window, and one for each class of each other zone.
     node, zone = buckets.child >> 2, buckets.child & 3
@@ -55,7 +71,7 @@ def scan_window(
         [group[node], level.segment_label[buckets.segment], np.where(inside, 1, buckets.counts), inside]
     )
     columns, raw, repeats = device.send(columns, stand_in.ravel()[buckets.child], cells)
-    bucket = device.repeat(xp.arange(len(cells)), repeats, int(cells.sum()))
+    bucket = repeat(xp.arange(len(cells)), repeats, int(cells.sum()))
     raw, cell_group, count, is_row = (
         raw[bucket],
         columns[0][bucket],
@@ -68,9 +84,9 @@ def scan_window(
         entries = device.partition(
             xp.arange(len(values), dtype=np.int32), buckets.of_entry, buckets.counts, inside
         )
-        count = device.sum_by(buckets.of_entry, len(cells), counts)[bucket]
+        count = sum_by(device.xp, buckets.of_entry, len(cells), counts)[bucket]
         raw[is_row], count[is_row] = values[entries], counts[entries]
-    order = device.sort_within(cell_group, raw)
+    order = sort_within(xp, cell_group, raw)
     raw, bucket = raw[order], bucket[order]
     rank = xp.zeros(len(raw), np.int32)
     rank[1:] = (raw[1:] != raw[:-1]).cumsum()
@@ -103,15 +119,11 @@ def exact_thresholds(
     sides = edges[first[:, None] + code]
     rough = np.flatnonzero(~(binned.exact[column] | alone))
     if len(rough):
-        code, upper = code[rough], sides[rough]
-        lower = lower_edge(binned.bins, column[rough, None], code)
-        single = holds_one_value(binned.bins, column[rough, None], code)
-        low = np.where(single[:, 0], upper[:, 0], lower[:, 0])
-        high = np.where(single[:, 1], upper[:, 1], np.nextafter(upper[:, 1], np.inf))
-        whole = chosen[rough, LOW] == WHOLE_COLUMN
-        low[whole], high[whole] = -np.inf, np.inf
+        bins, own = binned.bins, column[rough]
+        low, high = window_of(bins, own, *chosen[rough, LOW : HIGH + 1].astype(np.int64).T)
+        window = lower_edge(bins, own, low), np.nextafter(edges[first[rough] + high], np.inf)
         records[nodes[rough]], sides[rough] = scan_window(
-            level, values, nodes[rough], (low, high), chosen[rough]
+            binned.device, level, values, nodes[rough], window, chosen[rough]
         )
     alone = records[nodes, HIGH] == MISSING  # a cut that was not its column's best may have become so
     return np.where(alone, np.inf, midway(DECIMALS, *np.where(alone[:, None], 0, sides).T))
@@ -128,7 +140,7 @@ def search_within_bins(binned: BinnedMatrix, level: Level) -> Records:
         asked[:, COLUMN] = columns[position]
         window = np.full(len(pairs), -np.inf), np.full(len(pairs), np.inf)
         values = binned.take(pairs, columns[position])
-        found, _ = scan_window(pairs, values, np.arange(len(pairs)), window, asked)
+        found, _ = scan_window(binned.device, pairs, values, np.arange(len(pairs)), window, asked)
         found[:, LOW : HIGH + 1] = WHOLE_COLUMN
         priority = level.device.fetch(level.objective.priority)
         records = better(records, best_records(len(level), node, found, priority), priority)
