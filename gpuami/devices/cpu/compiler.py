@@ -29,7 +29,7 @@ from numba.extending import lower_builtin, overload
 from gpuami import rules
 from gpuami.devices.auto import KernelError
 from gpuami.devices.cpu import store
-from gpuami.devices.cpu.intrinsics import checks_indices, float_as_bits, select
+from gpuami.devices.cpu.intrinsics import checks_indices, float_as_bits
 from gpuami.rules import expectation, lanes, splitting, subsets
 from gpuami.rules.expectation import SUMMED_ROWS, x_log_x
 
@@ -195,7 +195,7 @@ def implement(function: Callable[..., Any]) -> Callable[[Any], Any]:
     return overload(function, jit_options=INLINED, strict=False)
 
 
-bind(lanes.where, "alwaysinline", lambda condition, if_true, if_false: select(condition, if_true, if_false))
+bind(lanes.where, "alwaysinline", lanes.Scalar.where)
 bind(lanes.any_lane, "alwaysinline", lanes.Scalar.any_lane)
 bind(lanes.to_unsigned, "alwaysinline", lanes.Scalar.to_unsigned)
 inline(lanes.to_float)

@@ -2,9 +2,9 @@
 
 from numpy import float32
 
-from gpuami.devices.cpu.columns import Column, read_codes
+from gpuami.devices.cpu.columns import Column
 from gpuami.devices.cpu.compiler import compact, inline
-from gpuami.devices.cpu.histogram import entries_of, segments_of
+from gpuami.devices.cpu.histogram import segments_of
 from gpuami.devices.cpu.intrinsics import count_bits
 from gpuami.devices.cpu.simd import (
     LANES,
@@ -24,30 +24,6 @@ from gpuami.rules.criteria import Parent, search_penalty
 from gpuami.rules.lanes import int64
 
 NO_CUT = -1  # in place of a lane's code
-
-
-@inline
-def lanes_from_rows(search: Search, node: int, column: Column, at: int) -> int:
-    """A lane for each row of a small node. One of each value cuts after it. Returns the number of values."""
-    screen, codes = search.space.screen, search.space.codes
-    (first_class, n_classes), (start, stop) = segments_of(search, node), entries_of(search, node)
-    read_codes(column, search.rows, start, stop, codes, 0)
-    n_values = 0
-    for lane in range(0, stop - start, LANES):
-        own, last_equal, other = load(codes, lane), fill(-1), fill(0)
-        for label in range(n_classes):
-            left, segment = fill(0), first_class + label
-            for i in range(search.first_entry[segment], search.first_entry[segment + 1]):
-                count = search.weights.count[search.rows[i]] if search.objective.is_weighted else 1
-                is_equal = own == codes[i - start]
-                goes_left = own >= codes[i - start] if column.split_type == THRESHOLD else is_equal
-                left = blend(goes_left, left + count, left)
-                last_equal, other = blend(is_equal, other, last_equal), other + 1
-            store(screen.left, label * LANE_STEP + at + lane, left)
-        is_cut = last_equal == lane_numbers() + lane
-        store(screen.code, at + lane, blend(is_cut, blend(own == column.missing, MISSING, own), NO_CUT))
-        n_values += count_bits(lane_bits(is_cut))
-    return n_values
 
 
 @inline
@@ -82,24 +58,21 @@ def lanes_from_table(search: Search, node: int, column: Column, slot: int, at: i
 
 
 @inline
-def label_lanes(search: Search, parent: Parent, column: Column, at: int, n_lanes: int, n_values: int) -> int:
+def label_lanes(search: Search, parent: Parent, column: Column, at: int, n_lanes: int) -> int:
     """Completes a column's lanes, and returns the next free one."""
     objective, screen = search.objective, search.space.screen
-    if n_values < 2:
+    if n_lanes < 2:
         return at
     penalty = (
-        search_penalty(objective, parent.scale, column.split_type, n_values) if objective.is_penalised else 0
+        search_penalty(objective, parent.scale, column.split_type, n_lanes) if objective.is_penalised else 0
     )
-    nats, has_missing = float32(penalty) / float32(objective.unit), 0
+    nats = float32(penalty) / float32(objective.unit)
     for lane in range(at, at + n_lanes, LANES):
         store(screen.penalty, lane, nats)
         store(screen.first, lane, at)
-        if column.missing >= 0:
-            is_own = lane_numbers() < at + n_lanes - lane
-            has_missing |= lane_bits(is_own & (load(screen.code, lane) == MISSING))
     screen.column[at], screen.side[at], screen.exact_penalty[at] = column.number, STOP, penalty
     screen.split_type[at], screen.length[at] = column.split_type, n_lanes
-    if has_missing and column.split_type == THRESHOLD:
+    if screen.code[at + n_lanes - 1] == MISSING and column.split_type == THRESHOLD:
         return add_missing_left(search, parent.node, at, n_lanes)
     return at + n_lanes
 
@@ -108,20 +81,16 @@ def label_lanes(search: Search, parent: Parent, column: Column, at: int, n_lanes
 def add_missing_left(search: Search, node: int, at: int, n_lanes: int) -> int:
     """A column's lanes once more, with its missing rows on the left. Returns the next free lane."""
     screen, (first_class, n_classes), again = search.space.screen, segments_of(search, node), at + n_lanes
-    last, last_code = at, NO_CUT
-    for lane in range(at, again):
-        if last_code < screen.code[lane] < MISSING:
-            last, last_code = lane, screen.code[lane]
     for label in range(n_classes):
-        missing = search.nodes.totals[first_class + label] - screen.left[label * LANE_STEP + last]
+        missing = search.nodes.totals[first_class + label] - screen.left[label * LANE_STEP + again - 2]
         for lane in range(label * LANE_STEP + at, label * LANE_STEP + again, LANES):
             store(screen.left, lane + n_lanes, load(screen.left, lane) + missing)
     for lane in range(at, again, LANES):
-        codes = load(screen.code, lane)
-        store(screen.code, lane + n_lanes, blend(codes == MISSING, NO_CUT, codes))
+        store(screen.code, lane + n_lanes, load(screen.code, lane))
         store(screen.penalty, lane + n_lanes, screen.penalty[at])
         store(screen.first, lane + n_lanes, again)
     screen.column[again], screen.exact_penalty[again] = screen.column[at], screen.exact_penalty[at]
     screen.split_type[again], screen.length[again] = THRESHOLD, n_lanes
     screen.side[at], screen.side[again] = 1, 0
+    screen.code[again + n_lanes - 1] = NO_CUT
     return again + n_lanes

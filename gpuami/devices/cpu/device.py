@@ -155,7 +155,15 @@ class CpuDevice(NumpyDevice):
             ends.fill(-1)
 
         def route_blocks(raw: RawMatrix, block: int, tops: tuple[int, int, int]) -> None:
-            predict.route(raw, packed, Votes(votes.sums.reshape(-1), votes.in_bag), ends, predict.WORKSPACE.lanes, tops, block)
+            predict.route(
+                raw,
+                packed,
+                Votes(votes.sums.reshape(-1), votes.in_bag),
+                ends,
+                predict.WORKSPACE.lanes,
+                tops,
+                block,
+            )
 
         if n_rows <= predict.SMALLEST_BLOCK // 2:
             route_blocks(raw_matrix(matrix), n_rows + 1, (0, n_rows, n_rows + 1))

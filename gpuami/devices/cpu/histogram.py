@@ -7,7 +7,7 @@ from gpuami.devices.cpu.compiler import compact, inline, kernel, routine
 from gpuami.devices.cpu.intrinsics import bare, lowest_bit, pointer_to, prefetch
 from gpuami.devices.cpu.references import by_reference
 from gpuami.devices.cpu.sorting import bits, sort_pairs
-from gpuami.devices.cpu.workspace import LABEL_STEP, MARKED_TABLE, SLOT_STEP, SLOTS, SMALL_TABLE, Search
+from gpuami.devices.cpu.workspace import LABEL_STEP, MARKED_TABLE, SLOT_STEP, SLOTS, Search
 from gpuami.rules.common import MISSING, Array, Histograms
 from gpuami.rules.lanes import int64, where
 
@@ -124,30 +124,20 @@ def count_jobs(given: Search, jobs: Array, tables: Array) -> None:
             origin += segments_of(search, node)[1] * LABEL_STEP
 
 
-@inline
-def list_table(
-    column: Column, table: Array, place: tuple[int, int, int], n_classes: int, cells: Histograms
-) -> None:
-    """Lists a table's cells and clears it. `place` is (its start, a code's step, a label's step)."""
-    start, code_step, label_step = place
-    n_cells = 0
+@compact
+def list_slot(search: Search, node: int, column: Column, slot: int) -> None:
+    """Fills `cells` from a slot of the table, which is cleared."""
+    table, cells, n_cells = search.space.table, search.space.cells, 0
     for code in range(column.n_bins + (column.missing >= 0)):
         is_missing = code == column.n_bins
-        at = start + (column.missing if is_missing else code) * code_step
-        for label in range(n_classes):
-            count = table[at + label * label_step]
-            table[at + label * label_step] = 0
+        at = slot * SLOT_STEP + (column.missing if is_missing else code)
+        for label in range(segments_of(search, node)[1]):
+            count = table[at + label * LABEL_STEP]
+            table[at + label * LABEL_STEP] = 0
             cells.value[n_cells], cells.label[n_cells] = MISSING if is_missing else code, label
             cells.count[n_cells] = count
             n_cells += count > 0
     cells.first[1] = n_cells
-
-
-@compact
-def list_slot(search: Search, node: int, column: Column, slot: int) -> None:
-    """Fills `cells` from a slot of the table."""
-    place = slot * SLOT_STEP, 1, LABEL_STEP
-    list_table(column, search.space.table, place, segments_of(search, node)[1], search.space.cells)
 
 
 @inline
@@ -159,22 +149,6 @@ def gather_codes(search: Search, node: int, column: Column) -> None:
 @inline
 def table_width(column: Column) -> int:
     return max(column.n_bins, column.missing + 1)
-
-
-@inline
-def fills_table(column: Column, n_classes: int, n_rows: int) -> bool:
-    """Whether a table of the node's cells is small and full enough to be read from end to end."""
-    return table_width(column) * n_classes <= min(8 * n_rows + 16, SMALL_TABLE)
-
-
-@inline
-def list_by_table(search: Search, node: int, column: Column) -> None:
-    space, (first_class, n_classes) = search.space, segments_of(search, node)
-    start = search.first_entry[first_class]
-    for label in range(n_classes):
-        for i in range(search.first_entry[first_class + label], search.first_entry[first_class + label + 1]):
-            space.small_table[space.codes[i - start] * n_classes + label] += count_of(search, search.rows[i])
-    list_table(column, space.small_table, (0, n_classes, 1), n_classes, space.cells)
 
 
 @inline
@@ -219,9 +193,7 @@ def list_by_sorting(search: Search, node: int, column: Column) -> None:
 def list_codes(search: Search, node: int, column: Column) -> None:
     """Fills `cells` from the gathered codes."""
     n_classes, (start, stop) = segments_of(search, node)[1], entries_of(search, node)
-    if fills_table(column, n_classes, stop - start):
-        list_by_table(search, node, column)
-    elif table_width(column) << bits(n_classes) <= min(MARKS_PER_ROW * (stop - start), MARKED_TABLE):
+    if table_width(column) << bits(n_classes) <= min(MARKS_PER_ROW * (stop - start), MARKED_TABLE):
         list_by_marks(search, node, column, bits(n_classes))
     else:
         list_by_sorting(search, node, column)

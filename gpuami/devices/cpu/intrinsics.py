@@ -14,22 +14,6 @@ SEARCH_LANES = 16
 intrinsic: Any = numba.extending.intrinsic  # its stubs count the typing context as an argument
 
 
-@intrinsic
-def select(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """`where` with no branch. LLVM turns a conditional move into one, unless its mask is hidden."""
-    result = typing.unify_types(types.unliteral(if_true), types.unliteral(if_false))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if not isinstance(result, types.Integer):
-            return builder.select(*arguments)
-        holds, a, b = arguments
-        hide = ir.FunctionType(a.type, [a.type])
-        mask = builder.asm(hide, "", "=r,0", [builder.sext(holds, a.type)], side_effect=False)
-        return builder.xor(b, builder.and_(builder.xor(a, b), mask))
-
-    return result(types.boolean, result, result), generate
-
-
 def checks_indices() -> bool:
     return bool(vars(numba.config)["BOUNDSCHECK"])
 

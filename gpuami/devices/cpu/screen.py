@@ -22,7 +22,6 @@ from gpuami.devices.cpu.simd import (
     lane_bits,
     lane_numbers,
     load,
-    lowest_int,
     permute,
     store,
     to_floats,
@@ -37,7 +36,6 @@ from gpuami.rules.common import (
     LEANING,
     MAX,
     MIN,
-    MISSING,
     PER_ROW,
     THRESHOLD,
     Objective,
@@ -223,17 +221,6 @@ def score_lane(search: Search, parent: Parent, lane: int, best: Split) -> Split:
 
 
 @inline
-def next_code(search: Search, first: int, low: int) -> int:
-    """The lowest code above `low` in a column's lanes."""
-    screen, lowest = search.space.screen, fill(MISSING)
-    end = first + screen.length[first]
-    for lane in range(first, end, LANES):
-        codes = load(screen.code, lane)
-        lowest = blend((lane_numbers() < end - lane) & (codes > low) & (codes < lowest), codes, lowest)
-    return int64(lowest_int(lowest))
-
-
-@inline
 def drop_equal_categories(search: Search, node: int, scored: int) -> None:
     """Rules out the later categories of a lane's column that have its very counts. They lose the tie."""
     screen = search.space.screen
@@ -244,30 +231,6 @@ def drop_equal_categories(search: Search, node: int, scored: int) -> None:
         for row in range(0, segments_of(search, node)[1] * LANE_STEP, LANE_STEP):
             is_equal &= load(screen.left, row + lane) == screen.left[row + scored]
         store(screen.bound, lane, blend(is_equal, -inf, load(screen.bound, lane)))
-
-
-@inline
-def scores_alike(search: Search, node: int, lane: int, other: int) -> bool:
-    """Whether two lanes have the same penalty, and the same children in either order."""
-    screen, (first_class, n_classes) = search.space.screen, segments_of(search, node)
-    is_equal = is_mirrored = (
-        screen.exact_penalty[screen.first[lane]] == screen.exact_penalty[screen.first[other]]
-    )
-    for label in range(n_classes):
-        own, others = screen.left[label * LANE_STEP + lane], screen.left[label * LANE_STEP + other]
-        is_equal &= own == others
-        is_mirrored &= own + others == search.nodes.totals[first_class + label]
-    return is_equal | is_mirrored
-
-
-@inline
-def break_tie(search: Search, lane: int, best: Split) -> Split:
-    """The better of `best` and a lane's cut that scores alike."""
-    screen = search.space.screen
-    first, code = screen.first[lane], int64(screen.code[lane])
-    gains = best.adjusted_gain, best.penalty, best.split_info
-    split = Split(best.score, screen.column[first], code, code, screen.side[first], *gains)
-    return split if is_better(search.objective, split, best) else best
 
 
 @inline
@@ -288,10 +251,7 @@ def best_of_lanes(search: Search, parent: Parent, n_lanes: int, best: Split) -> 
     lane += lowest_bit(lane_bits(load(screen.bound, lane) == top))
     tried_first, winner, swept, pending = lane, -1, -LANES, 0
     while lane >= 0:
-        if winner >= 0 and scores_alike(search, parent.node, lane, winner):
-            found = break_tie(search, lane, best)
-        else:
-            found = score_lane(search, parent, lane, best)
+        found = score_lane(search, parent, lane, best)
         best, winner, first = found, winner if is_same(found, best) else lane, screen.first[lane]
         if screen.split_type[first] != THRESHOLD and screen.length[first] > FEW_LANES:
             drop_equal_categories(search, parent.node, lane)
@@ -306,7 +266,7 @@ def best_of_lanes(search: Search, parent: Parent, n_lanes: int, best: Split) -> 
                 pending = lane_bits(load(screen.bound, swept) >= floor)
     if winner < 0 or screen.split_type[screen.first[winner]] != THRESHOLD:
         return best
-    high = next_code(search, screen.first[winner], best.low)
+    high = int64(screen.code[winner + 1])
     return Split(
         best.score, best.column, best.low, high, best.side, best.adjusted_gain, best.penalty, best.split_info
     )

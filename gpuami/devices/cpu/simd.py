@@ -221,10 +221,9 @@ def reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(lambda _, vector: (vector.dtype(vector), generate))
 
 
-# The first two are for floats, none of which may be NaN.
+# These are for floats, none of which may be NaN.
 sum_of = reduction(lambda builder, a, b: builder.fadd(a, b))
 highest = reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-lowest_int = reduction(lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b))
 
 
 @intrinsic

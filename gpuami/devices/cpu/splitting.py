@@ -2,7 +2,6 @@
 
 | The column                               | Its cuts come from                  | And are scored by |
 |------------------------------------------|-------------------------------------|-------------------|
-| has more bins than the node has rows     | comparing the rows with each other  | the screen        |
 | is bytes, and its table is not too empty | a table, 32 columns at a time       | the screen        |
 | has up to `WIDE_CODES` categories        | a table of its own                  | the screen        |
 | is none of those                         | a list of cells, counted or sorted  | the scan          |
@@ -17,7 +16,7 @@ from numpy import inf
 from gpuami.devices.cpu.ceilings import listed_ceiling, screened_ceiling
 from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
-from gpuami.devices.cpu.cuts import label_lanes, lanes_from_rows, lanes_from_table
+from gpuami.devices.cpu.cuts import label_lanes, lanes_from_table
 from gpuami.devices.cpu.histogram import (
     ALL_ROWS,
     count_slots,
@@ -32,9 +31,7 @@ from gpuami.devices.cpu.histogram import (
 from gpuami.devices.cpu.intrinsics import bare, copy
 from gpuami.devices.cpu.references import by_reference
 from gpuami.devices.cpu.screen import best_of_lanes, can_screen
-from gpuami.devices.cpu.simd import LANES
 from gpuami.devices.cpu.workspace import (
-    COMPARED_ROWS,
     LABEL_STEP,
     MOST_CLASSES,
     SCREENED_LANES,
@@ -59,7 +56,7 @@ from gpuami.rules.splitting import Pair, is_better, no_split, read_split, scan_c
 from gpuami.rules.subsets import FEW_VALUES
 from gpuami.rules.ties import SLACK
 
-BY_ROWS, BY_TABLE, BY_LIST = range(3)
+BY_TABLE, BY_LIST = range(2)
 CELLS_PER_ROW = 128  # of a table; as many are read in the time of listing and scanning one row
 
 
@@ -103,8 +100,6 @@ def method_for(search: Search, column: Column, n_rows: int, n_classes: int) -> i
     cells = column.n_bins * n_classes
     if column.split_type == MULTIWAY or not can_screen(search.objective):
         return BY_TABLE if not column.is_wide and cells <= 8 * n_rows + 16 else BY_LIST
-    if n_rows <= COMPARED_ROWS and (column.is_wide or n_rows * -(-n_rows // LANES) <= cells // 2 + 8):
-        return BY_ROWS
     fits = not column.is_wide or (column.split_type == ONE_VS_REST and table_width(column) < WIDE_CODES)
     return BY_TABLE if fits and cells <= CELLS_PER_ROW * n_rows else BY_LIST
 
@@ -166,14 +161,11 @@ def search_columns(
             if offers_subset:
                 search.ceilings[chosen] = listed_ceiling(search, parent)
         else:
-            if method == BY_TABLE:
-                n_new = n_values = lanes_from_table(search, node, column, slot, n_lanes)
-            else:
-                n_new, n_values = bottom - top, lanes_from_rows(search, node, column, n_lanes)
+            n_values = lanes_from_table(search, node, column, slot, n_lanes)
             if offers_subset:
-                search.ceilings[chosen] = screened_ceiling(search, parent, n_lanes, n_new, n_values)
+                search.ceilings[chosen] = screened_ceiling(search, parent, n_lanes, n_values, n_values)
             search.space.constant[0] |= int64(n_values < 2) << min(search.chosen[chosen], 63)
-            n_lanes = label_lanes(search, parent, column, n_lanes, n_new, n_values)
+            n_lanes = label_lanes(search, parent, column, n_lanes, n_values)
         slot += method == BY_TABLE
         if n_lanes and (n_lanes > SCREENED_LANES or chosen + 1 == n_chosen or output.n_columns):
             best, n_lanes = best_of_lanes(search, parent, n_lanes, best), 0

@@ -25,8 +25,6 @@ MOST_CLASSES = 128  # of a node that is counted into tables, or screened
 SCREENED_LANES = 1024  # that wait before they are scored
 FIRST_LANES = SCREENED_LANES + 2 * SLOT_STEP  # among which a column's lanes begin
 LANE_STEP = SCREENED_LANES + WIDE_CODES + 3 * LANES
-COMPARED_ROWS = 64  # the most that are compared with each other, in place of being counted or sorted
-SMALL_TABLE = 4096  # cells that are listed by reading them all
 MARKED_TABLE = 1 << 15  # cells that are listed by a bit for each that has rows
 KEPT_BYTES = 1 << 23  # a larger workspace is freed with its job
 
@@ -175,7 +173,7 @@ def make_screen(n_classes: int) -> Screen:
 
 
 def make_workspace(n_rows: int, capacity: int, n_classes: int) -> Workspace:
-    tabled, length = min(n_classes, MOST_CLASSES), max(capacity, SMALL_TABLE) + 4 * n_classes + 1
+    tabled, length = min(n_classes, MOST_CLASSES), max(capacity, SLOT_STEP) + 4 * n_classes + 1
     keys, payload, spare_keys, spare_payload, first_cell = np.empty((5, length), np.int64)
     weight, place = np.empty((2, length))
     return Workspace(
@@ -183,7 +181,7 @@ def make_workspace(n_rows: int, capacity: int, n_classes: int) -> Workspace:
         small_table=np.zeros(MARKED_TABLE, np.int64),
         marks=np.zeros(MARKED_TABLE // 64, np.int64),
         screen=make_screen(tabled),
-        codes=np.empty(max(n_rows, COMPARED_ROWS) + LANES, np.int32),
+        codes=np.empty(n_rows + LANES, np.int32),
         cells=one_list(length),
         reordered=one_list(length),
         sort=SortSpace(keys, payload, spare_keys, spare_payload, np.empty(1 << RADIX_BITS, np.int64)),
