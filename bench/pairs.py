@@ -1,7 +1,7 @@
 """Pairs of columns against PLINK 1.9 and R's praznik, side by side: python -m bench.pairs [NAME ...]
 
-`plink1.9` and `Rscript` must be on the path. NAME is `boost`, `failed_calls`, `matrix`, `loop` or `scores`;
-the default is all.
+`plink1.9` and `Rscript` must be on the path. NAME is `boost`, `failed_calls`, `main_effects`, `quantity`,
+`matrix`, `loop` or `scores`, and the default is all. It may also be a `.bed` file with cases and controls.
 """
 
 import math
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from bed_reader import to_bed
+from bed_reader import open_bed, to_bed
 from numpy.typing import NDArray
 from sklearn.metrics import adjusted_mutual_info_score
 
@@ -49,26 +49,54 @@ def run(*command: Any) -> Timed:
     return best_of(lambda: subprocess.run(list(map(str, command)), check=True, capture_output=True))
 
 
-def boost(share_failed: float = 0.0) -> None:
-    X, y = genotypes(5_000, 10_000)
-    failed = np.random.default_rng(1).random(X.shape, np.float32) < share_failed
-    calls = np.ma.MaskedArray(X.view(np.int8), failed, fill_value=-127)
-    ours = warm(lambda: interactions(calls if share_failed else X, y, missing="omit", device="cpu"))
-    assert tuple(ours.result.loc[0, ["first", "second"]]) == PLANTED
+def against_plink(job: str, X: Any, y: NDArray[Any], target: float) -> Any:
+    """Both stages are timed. A quantity goes against `--epistasis`, and two classes against BOOST."""
+    ours, is_quantity = warm(lambda: interactions(X, y, device="cpu")), y.dtype.kind == "f"
     with TemporaryDirectory() as folder:
         stem, bed = Path(folder, "study"), Path(folder, "study.bed")
         properties = {"pheno": y + 1, "sex": np.ones(len(y), int), "chromosome": ["1"] * X.shape[1]}
-        to_bed(bed, calls.filled(), properties)
-        options = "--fast-epistasis", "boost", "--threads", thread_count(None)
-        theirs = run("plink1.9", "--bfile", stem, *options, "--out", stem)
+        to_bed(bed, np.ma.filled(X.view(np.int8), -127), properties)
+        options = ["--epistasis"] if is_quantity else ["--fast-epistasis", "boost"]
+        theirs = run("plink1.9", "--bfile", stem, *options, "--threads", thread_count(None), "--out", stem)
         whole = run(sys.executable, "-m", "gpuami", "interactions", bed, "--device", "cpu")
-    job = f"`interactions`, 5,000 x 10,000, {share_failed:.0%} of calls failed"
-    row(job, ours, "PLINK's BOOST", theirs, *speed_up(ours, theirs, None if share_failed else 10))
-    row("The same as a command", whole, "PLINK's BOOST", theirs, *speed_up(whole, theirs))
+    rival = f"PLINK's `{options[-1]}`"
+    row(
+        f"`interactions`, {len(X):,} x {X.shape[1]:,}, {job}",
+        ours,
+        rival,
+        theirs,
+        *speed_up(ours, theirs, target),
+    )
+    row("The same as a command", whole, rival, theirs, *speed_up(whole, theirs))
+    return tuple(ours.result.loc[0, ["first", "second"]])
+
+
+def boost() -> None:
+    assert against_plink("two classes", *genotypes(5_000, 10_000), 10) == PLANTED
 
 
 def failed_calls() -> None:
-    boost(0.01)
+    X, y = genotypes(5_000, 10_000)
+    calls = np.ma.MaskedArray(X.view(np.int8), np.random.default_rng(1).random(X.shape, np.float32) < 0.01)
+    assert against_plink("1% of calls failed", calls, y, 10) == PLANTED
+
+
+def main_effects() -> None:
+    X, _ = genotypes(5_000, 10_000)
+    risk = 0.3 * X[:, 20:25].sum(axis=1) + np.random.default_rng(1).logistic(size=len(X))
+    against_plink("five strong variants", X, 1 * (risk > np.median(risk)), 10)
+
+
+def quantity() -> None:
+    X, y = genotypes(5_000, 10_000)
+    trait = y + 0.3 * np.random.default_rng(1).normal(size=len(y))
+    assert against_plink("a quantity", X, trait, 20) == PLANTED
+
+
+def study(path: str) -> None:
+    with open_bed(path) as file:
+        calls = np.ma.masked_equal(file.read(dtype="int8", order="C"), -127)
+        against_plink(Path(path).name, calls, file.pheno.astype(int) - 1, 10)
 
 
 def matrix() -> None:
@@ -98,6 +126,6 @@ def scores() -> None:
 
 if __name__ == "__main__":
     heading("Job", "gpuami", "Rival", "Time", "Speed-up", "Target")
-    jobs = {job.__name__: job for job in (boost, failed_calls, matrix, loop, scores)}
+    jobs = {job.__name__: job for job in (boost, failed_calls, main_effects, quantity, matrix, loop, scores)}
     for name in sys.argv[1:] or jobs:
-        jobs[name]()
+        jobs[name]() if name in jobs else study(name)

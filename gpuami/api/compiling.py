@@ -67,6 +67,8 @@ def pairs() -> None:
     X, y = table(200, 70, 3)
     interactions(X, y, device="cpu")
     pairwise_ami(X, device="cpu")
+    X, _ = table(2000, 8, 2)
+    train(X, X[:, 0] == X[:, 1], max_depth=2, hardware=CPU)  # no column tells alone, so it looks for pairs
 
 
 def the_rest() -> None:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +13,16 @@ from numpy.typing import NDArray
 from gpuami.cluster import is_distributed
 from gpuami.data.annotated import from_obs, with_layer
 from gpuami.data.genotypes import PackedGenotypes
+from gpuami.data.inputs import positions_of
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
+from gpuami.data.phrases import counted, listed
+from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.memory import Budget
 from gpuami.scoring.findings import schema_of_genotypes
-from gpuami.scoring.interactions import Progress, Search, best_pairs, search_here
-from gpuami.scoring.pairwise import BinnedLabelsWarning, learn_tables, score_learnt
+from gpuami.scoring.pairs.interactions import Columns, Progress, Search, find_interactions
+from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, learn_tables, score_learnt
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,9 +92,12 @@ def interactions(
     X: Any,
     y: Any,
     *,
-    top: int = 100,
+    top: int | None = None,
     strata: Any = None,
-    missing: str = "value",
+    covariates: Any = None,
+    pairs: Any = None,
+    clump: float | None = None,
+    missing: str = "omit",
     categorical_features: Any = "auto",
     max_bins: int | None = None,
     device: str = "auto",
@@ -102,20 +109,24 @@ def interactions(
 ) -> "pd.DataFrame":
     """The pairs of columns that tell most about `y` beyond what their separate effects explain.
 
-    Every pair is tested against the log-linear model with no three-way term. In it each column adds its
-    own effect to the log odds of the classes, so neither strong effects nor correlation is an interaction.
+    A scan screens every pair. The best are then tested by logistic or linear regression, with each column's
+    own effect, the strata, the covariates and the strongest single columns.
 
     Args:
-        X: An array, sparse matrix or frame, shape (n, d). A Dask array is searched on its cluster.
-        y: The class of each row. Floats with many values are a quantity, whose order is used.
-        top: How many pairs to return.
-        strata: A label for each row, such as ancestry or batch. Only differences within strata count.
-        missing: "value" counts missing as one more value; "omit" tests each pair on the rows that have both.
+        X: An array, sparse matrix or frame, shape (n, d). A Dask array is scanned on its cluster.
+        y: The class of each row. Floats with many values are a quantity.
+        top: How many pairs to return. None is 100, or all of `pairs`.
+        strata: A label for each row, such as ancestry or batch, or several columns of them. Only
+            differences within strata count.
+        covariates: Columns to adjust for: their values, or a list of names or positions in `X`, which are
+            then in no pair. A row that lacks one is left out.
+        pairs: Tests only these, as in a second cohort: an earlier result, or pairs of names or positions.
+        clump: Keeps only the best of the pairs whose columns have squared correlations above this.
+        missing: "omit" tests each pair on the rows that have both; "value" counts missing as one more value.
         categorical_features: "auto", "all", or the names, positions or mask of further unordered columns.
             One with more than 32 values keeps the 31 commonest, and the others count as one.
-        max_bins: An ordered column with more values is cut into this many bins of equal frequency, at most
-            32. None tests quartiles, allows for the column's own effect in finer bins, and keeps up to
-            16 whole numbers.
+        max_bins: For a pair's table, an ordered column with more values is cut into this many bins of equal
+            frequency, at most 32. None takes quartiles, and keeps up to 16 whole numbers.
         device: "auto", "cuda", "cuda:N", "cpu" or "numpy". It never changes the result.
         n_jobs: Host threads; None is all cores.
         memory_limit: The bytes that the device may take above the input, or a size such as "2GB".
@@ -125,57 +136,87 @@ def interactions(
 
     Returns:
         A frame with the lowest p-value first. `first` and `second` are the columns' names, or for an array
-        their positions. `p_value` is for one pair: multiply it by the number of pairs to correct it.
-        `score` is (-ln p - 1) / (the rows times the entropy of `y`), which averages 0 by chance.
-        Constant columns are in no pair.
+        their positions. `p_value` is for one pair, and `q_value` the false discovery rate among all.
+        `score` is (-ln p - 1) / (the rows times the entropy of `y`). `beta` and `standard_error` are those of
+        the product of two ordered columns, for two classes or a quantity. `n` is the rows used, and with
+        `clump`, `clumped` counts the pairs that each stands for besides itself. `attrs["adjusted_for"]` lists
+        the strongest single columns. Constant columns are in no pair.
     """
     import pandas as pd
 
     X = with_layer(X, layer)
-    y, strata = from_obs(X, y, strata)
-    warn_if_misaligned(X, y=y, strata=strata)
-    names, found = search_pairs(
-        X,
-        (y, strata),
-        categorical_features,
-        Hardware(device, n_jobs, memory_limit),
-        {"top": top, "missing": missing, "max_bins": max_bins},
-        checkpoint=None if checkpoint is None else Path(checkpoint),
-        progress=progress,
-    )
-    if names is not None:
-        found |= {side: np.array(names, object)[found[side]] for side in ("first", "second")}
-    return pd.DataFrame(found)
+    y, strata, covariates = from_obs(X, y, strata, covariates)
+    warn_if_misaligned(X, y=y, strata=strata, covariates=covariates)
+    search = Search(top, missing, max_bins, clump, None if checkpoint is None else Path(checkpoint), progress)
+    hardware = Hardware(device, n_jobs, memory_limit)
+    schema, columns = open_columns(X, categorical_features, search, hardware, is_scanned=pairs is None)
+    named = np.empty(0, np.intp)
+    if names_columns(
+        covariates := [covariates] if isinstance(covariates, str) else covariates, columns.shape[0]
+    ):
+        covariates, named = None, np.unique(find_columns(list(covariates), schema, "covariates"))
+    pairs = None if pairs is None else find_pairs(pairs, schema)
+    found = find_interactions(columns, schema, search, y, strata, covariates, pairs, named)
+    names = np.arange(schema.n_columns) if schema.names is None else np.array(schema.names, object)
+    frame = pd.DataFrame(found.table | {side: names[found.table[side]] for side in ("first", "second")})
+    frame.attrs["adjusted_for"] = names[found.study.strong].tolist()
+    return frame
 
 
-def search_pairs(
+def open_columns(
     X: Any,
-    rows: tuple[Any, Any],
     categorical_features: Any,
+    search: Search,
     hardware: Hardware,
-    settings: dict[str, Any],
+    *,
+    is_scanned: bool,
     on_cluster: bool = False,
-    **run_options: Any,
-) -> tuple[list[str] | None, dict[str, NDArray[Any]]]:
-    """The columns' names, and `best_pairs`.
-
-    `rows` is the target and the strata, `settings` is for `Search.of`, and `run_options` for `run_search`.
-    """
-    if isinstance(X, PackedGenotypes) and settings["max_bins"] == 2:
+) -> tuple[Schema, Columns]:
+    if isinstance(X, PackedGenotypes) and search.max_bins == 2:
         X = X.unpack()
     if on_cluster or is_distributed(X):
         from gpuami.cluster.columns import shard_table
-        from gpuami.cluster.pairs import search_distributed
+        from gpuami.cluster.pairs import ShardedColumns
 
         schema, table = shard_table(X, categorical_features)
-        search = Search.of(table.shape[0], *rows, hardware, **settings)
-        return schema.names, best_pairs(
-            search, search_distributed(search, table, schema.categorical, **run_options)
-        )
+        return schema, ShardedColumns(table, hardware)
     budget = Budget.of_host(hardware.memory_limit)
     if isinstance(X, PackedGenotypes):
         schema = schema_of_genotypes(X, categorical_features)
     else:
         schema, X = learn_table(X, categorical_features, budget)
-    search = Search.of(X.shape[0], *rows, hardware, **settings)
-    return schema.names, best_pairs(search, search_here(search, X, schema.categorical, budget, **run_options))
+    return schema, Columns(X, budget, hardware, is_scanned)
+
+
+def names_columns(given: Any, n_rows: int) -> bool:
+    """Whether an argument lists names or positions of columns, and not a value for each row."""
+    is_short = isinstance(given, list | tuple) and len(given) < n_rows
+    return is_short and all(isinstance(item, str | Integral) for item in given)
+
+
+def find_columns(wanted: list[Any], schema: Schema, argument: str) -> NDArray[np.intp]:
+    """The positions of columns that are all given by name, or all by position."""
+    if all(isinstance(item, str) for item in wanted):
+        return positions_of(wanted, schema.names or [], f"{argument} names")
+    last = schema.n_columns - 1
+    if wrong := [item for item in wanted if not (isinstance(item, Integral) and 0 <= int(item) <= last)]:
+        raise ValueError(f"{argument} has {listed(wrong)}; give names, or positions from 0 to {last}.")
+    return np.array(wanted, np.intp)
+
+
+def find_pairs(pairs: Any, schema: Schema) -> NDArray[np.intp]:
+    """The distinct pairs, shape (pairs, 2). A second cohort may well lack some names, so those only warn."""
+    is_result = {"first", "second"} <= set(getattr(pairs, "columns", ()))
+    pairs = pairs[["first", "second"]] if is_result else pairs
+    given: Any = np.array(pairs if hasattr(pairs, "shape") else list(pairs), object)
+    if given.shape[1:] != (2,) and given.size:
+        raise ValueError("pairs must have the columns 'first' and 'second', or be a list of pairs.")
+    given, known = given.reshape(-1, 2).tolist(), set(schema.names or ())
+    absent = {name for pair in given for name in pair if isinstance(name, str)} - known
+    if absent and (kept := [pair for pair in given if absent.isdisjoint(pair)]):
+        lost, given = counted(len(given) - len(kept), "pair"), kept
+        warnings.warn(f"Left out {lost}, since there is no column {listed(sorted(absent))}.", stacklevel=3)
+    found = find_columns([column for pair in given for column in pair], schema, "pairs").reshape(-1, 2)
+    if (same := found[:, 0] == found[:, 1]).any():
+        raise ValueError(f"pairs has {given[same.argmax()][0]!r} paired with itself.")
+    return found[np.unique(np.sort(found, axis=1), axis=0, return_index=True)[1]]

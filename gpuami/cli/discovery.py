@@ -15,6 +15,7 @@ from gpuami.scoring.targets import Target
 if TYPE_CHECKING:
     from gpuami.files.dataset import Dataset
 
+X_NAMES = "X", "x", "chrX", "ChrX", "23", "chr23"
 METHOD = choice_option(
     "--method",
     "The best columns, or a panel of columns that do not repeat each other.",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuami.api.ranking import examine_anywhere
 from gpuami.cli.command import option
-from gpuami.cli.discovery import METHOD, DiscoveryJob
+from gpuami.cli.discovery import METHOD, X_NAMES, DiscoveryJob
 from gpuami.cli.job import Result, WeightedJob
 from gpuami.cli.learner import scoring_options
 from gpuami.cli.options import choice_option, count_option, format_of, format_option, plot_option
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 SCORE_NAMES = {"ami": "AMI", "gain": "Gain (nats)", "gain_ratio": "Gain ratio", "gini": "Gini gain"}
 BEST_NAMED = 5  # in the facts
 MOST_BARS = 30
-X_NAMES = "X", "x", "chrX", "ChrX", "23", "chr23"
 
 
 class Rank(WeightedJob, DiscoveryJob):

@@ -17,12 +17,14 @@ from gpuami.cluster.workers import own_share
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.schema import Schema
-from gpuami.devices import Hardware
+from gpuami.devices import Hardware, open_numpy
 from gpuami.devices.memory import Budget
-from gpuami.devices.planes import Band
-from gpuami.scoring.interactions import Outline, Search, run_search
-from gpuami.scoring.pairwise import BinnedLabelsWarning, empty_result, score_learnt
-from gpuami.scoring.shortlist import Shortlist
+from gpuami.devices.planes import ScoredPairs
+from gpuami.scoring.pairs.interactions import Columns, Place, read_columns
+from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, empty_result, score_learnt
+from gpuami.scoring.pairs.planes import Band
+from gpuami.scoring.pairs.scan import Scan, Shortlist
+from gpuami.scoring.pairs.screen import Outline, Screen, open_device
 
 TASKS_PER_WORKER = 3  # that are under way, so that none waits for the client
 
@@ -71,65 +73,74 @@ def pairwise_distributed(
     return out
 
 
-def on_worker(search: Search) -> Search:
-    return replace(search, hardware=own_share(search.hardware))
+def read_stripe(matrix: Any, columns: NDArray[np.intp]) -> NDArray[Any]:
+    host = open_numpy(1, None)
+    return read_columns(host, host.hold(matrix), columns)
 
 
 def pack_stripe(
-    search: Search, matrix: Any, part: slice, categorical: NDArray[np.bool_], n_pairs: float
-) -> list[Band]:
-    device = on_worker(search).open(n_pairs, matrix)
-    with device.active():
-        return [
-            replace(band, columns=band.columns + part.start)
-            for band in search.bands(device, matrix, categorical)
-        ]
+    screen: Screen, matrix: Any, part: slice, hardware: Hardware, with_digests: bool
+) -> tuple[list[Band], list[Outline]]:
+    host = open_device(own_share(hardware), *matrix.shape).host
+    bands = screen.bands(host, host.hold(matrix), part, hardware)
+    return bands, [screen.outline(band, with_digests) for band in bands]
 
 
-def outline_bands(bands: list[Band], with_digest: bool) -> list[Outline]:
-    return [Outline.of(band, with_digest) for band in bands]
-
-
-def scan_bands(search: Search, bands: list[Band], floor: float, n_pairs: float) -> NDArray[np.void]:
+def scan_bands(
+    screen: Screen, bands: list[Band], limits: Any, hardware: Hardware, n_pairs: float
+) -> ScoredPairs:
     """The shortlist of one band with itself, or of two."""
-    device, best = on_worker(search).open(n_pairs), search.shortlist(floor)
+    device, best = open_device(own_share(hardware), len(screen.strata), n_pairs), Shortlist(*limits)
     with device.active():
-        search.scan(device, search.objective(device), bands[0], bands[-1], best)
+        screen.scan(Scan(device, screen.segments), bands[0], bands[-1], best)
     return best.pairs
 
 
-def search_distributed(
-    search: Search, table: ShardedTable, categorical: NDArray[np.bool_], **run_options: Any
-) -> NDArray[np.void]:
-    """`run_search` on the cluster. Bands travel between workers, and only shortlists come back."""
-    workers = table.workers
-    shared, n_pairs = workers.share(search), table.shape[1] ** 2 / (2 * len(workers))
-    packed = [
-        workers.submit(i, pack_stripe, shared, matrix, part, categorical[part], n_pairs)
-        for i, matrix, part in table.shards
-    ]
-    with_digest = run_options["checkpoint"] is not None
-    outlined = workers.gather(
-        [workers.submit(i, outline_bands, own, with_digest) for i, own in enumerate(packed)]
-    )
-    # Bands are sorted as in a search in one process, so that the same column of each pair comes first.
-    found = sorted((outline.kind, i, j) for i, own in enumerate(outlined) for j, outline in enumerate(own))
-    bands = [workers.submit(i, itemgetter(j), packed[i]) for _, i, j in found]
+class ShardedColumns(Columns):
+    """Bands travel between workers. Only the columns of the best pairs come back."""
 
-    def scan(waiting: Iterable[tuple[int, int]], best: Shortlist) -> Iterator[tuple[int, int]]:
-        started: deque[tuple[tuple[int, int], Future]] = deque()
+    def __init__(self, table: ShardedTable, hardware: Hardware) -> None:
+        self.table, self.hardware, self.shape, self.workers = table, hardware, table.shape, table.workers
+        self.host = replace(hardware, device="numpy").open(0).host
 
-        def finish() -> tuple[int, int]:
+    def read(self, columns: NDArray[np.intp]) -> NDArray[Any]:
+        found = [
+            self.workers.submit(i, read_stripe, matrix, own - part.start)
+            for i, matrix, part in self.table.shards
+            if len(own := columns[(part.start <= columns) & (columns < part.stop)])
+        ]
+        return np.concatenate(self.workers.gather(found))
+
+    def pack(self, screen: Screen, with_digests: bool) -> list[Outline]:
+        workers, self.screen = self.workers, self.workers.share(screen)
+        packed, outlined = workers.unzip(
+            [
+                workers.submit(i, pack_stripe, self.screen, matrix, part, self.hardware, with_digests)
+                for i, matrix, part in self.table.shards
+            ]
+        )
+        outlines = workers.gather(outlined)
+        # Bands are sorted as in a search in one process, so that the same column of each pair comes first.
+        found = sorted(
+            (outline.kind, i, j) for i, own in enumerate(outlines) for j, outline in enumerate(own)
+        )
+        self.futures = [workers.submit(i, itemgetter(j), packed[i]) for _, i, j in found]
+        return [outlines[i][j] for _, i, j in found]
+
+    def scan(self, screen: Screen, waiting: Iterable[Place], best: Shortlist) -> Iterator[Place]:
+        workers, started = self.workers, deque[tuple[Place, Future]]()
+        share = self.hardware, self.shape[1] ** 2 / (2 * len(workers))
+
+        def finish() -> Place:
             place, future = started.popleft()
             best.add(workers.gather([future])[0])
             return place
 
         for place in waiting:
-            given = [bands[i] for i in dict.fromkeys(place)]
-            started.append((place, workers.submit(None, scan_bands, shared, given, best.floor, n_pairs)))
+            bands = [self.futures[i] for i in dict.fromkeys(place)]
+            limits = best.length, best.longest, best.promising, best.floor
+            started.append((place, workers.submit(None, scan_bands, self.screen, bands, limits, *share)))
             if len(started) >= TASKS_PER_WORKER * len(workers):
                 yield finish()
         while started:
             yield finish()
-
-    return run_search(search, [outlined[i][j] for _, i, j in found], scan, **run_options)

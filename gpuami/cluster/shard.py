@@ -20,7 +20,7 @@ from gpuami.devices.splits import Records
 from gpuami.devices.trees import Trees
 from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.evaluator import cells_of
-from gpuami.scoring.node_pairs import node_planes
+from gpuami.scoring.pairs.node import node_planes
 from gpuami.tree.forest import Forest
 from gpuami.tree.model import Model
 from gpuami.tree.training_set import TrainingSet

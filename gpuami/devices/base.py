@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import BYTES_PER_CELL, Budget, Memory
-from gpuami.devices.planes import Planes, Tiles
+from gpuami.devices.planes import Measure, Planes, ScoredPairs, Tiles
 from gpuami.devices.splits import Records
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import Array, BinEdges, Branches, Csr, Histograms, Objective
-from gpuami.rules.pairs import CellChance, Shape, Survivors
+from gpuami.rules.pairs import Shape
 from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.shap import PathTables
 
@@ -192,20 +192,10 @@ class Device(ABC):
     # Pairs of columns
 
     @abstractmethod
-    def pack_planes(self, codes: Array, rows: NDArray[np.int32], width: int) -> NDArray[np.uint64]:
-        """A plane for each code, shape (width, words, columns). `rows` has each bit's row, or -1 for none."""
-
-    @abstractmethod
-    def screen_pairs(
-        self, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: int, floor: int
-    ) -> Survivors:
-        """On the host and in no fixed order, the pairs whose `interaction_bound` reaches `floor`."""
-
-    @abstractmethod
     def score_pairs(
-        self, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: CellChance
-    ) -> NDArray[np.float64]:
-        """Each pair's AMI, shape (tiles, PANEL, PANEL). The scores of padding columns mean nothing."""
+        self, planes: Planes, shape: Shape, tiles: Tiles, measure: Measure, floor: float
+    ) -> ScoredPairs:
+        """On the host and in no fixed order, the pairs of some tiles whose scores reach `floor`."""
 
     @abstractmethod
     def expected_cells(

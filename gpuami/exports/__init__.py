@@ -1,6 +1,13 @@
 """A model as text, pictures, SQL and ONNX. Matplotlib, sqlglot and onnx are imported on first use."""
 
-from gpuami.exports.charts import FIGURE_FORMATS, confusion_chart, heat_map, ranking_chart, save_figure
+from gpuami.exports.charts import (
+    FIGURE_FORMATS,
+    confusion_chart,
+    heat_map,
+    ranking_chart,
+    rates_chart,
+    save_figure,
+)
 from gpuami.exports.dialects import DIALECTS
 from gpuami.exports.dot import to_dot
 from gpuami.exports.genome import association_chart, volcano_chart
@@ -20,6 +27,7 @@ __all__ = [
     "notebook_display",
     "plot",
     "ranking_chart",
+    "rates_chart",
     "save_figure",
     "to_dot",
     "to_onnx",

@@ -72,6 +72,18 @@ def heat_map(
     return cast("Figure", ax.figure)
 
 
+def rates_chart(axes: dict[str, list[str]], rates: NDArray[Any], counts: NDArray[Any], name: str) -> "Figure":
+    """A rate or a mean for each cell of two columns' table, with its rows. `axes` has each one's groups."""
+    (first, rows), (second, columns) = axes.items()
+    known = rates[counts > 0] if counts.any() else np.zeros(1)
+    ax = _grid(_texts(rows), _texts(columns), rates, name, (known.min(), known.max()))
+    texts = [f"{rate:z.3g}\nn={n:,}" if n else "-" for rate, n in zip(rates.flat, counts.flat, strict=True)]
+    _annotate(ax, np.reshape(texts, rates.shape), "{}")
+    ax.set_ylabel(printable(first, MAX_TEXT), **LITERAL)
+    ax.set_xlabel(printable(second, MAX_TEXT), **LITERAL)
+    return cast("Figure", ax.figure)
+
+
 def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     """Write a figure atomically, in the format that the path's extension names."""
     extension = Path(path).suffix[1:].lower()
@@ -133,5 +145,5 @@ def _annotate(ax: "Axes", cells: NDArray[Any], pattern: str) -> None:
         is_dark = np.ma.filled(image.norm(image.get_array()), 0) > 0.55
         for (row, column), cell in np.ndenumerate(cells):
             text, colour = pattern.format(cell), PAPER if is_dark[row, column] else INK
-            size = min(9, 54 / len(text))
+            size = min(9, 54 / max(map(len, text.splitlines())))
             ax.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)

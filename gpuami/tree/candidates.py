@@ -13,7 +13,7 @@ from gpuami.devices.splits import Records
 from gpuami.rules.common import COLUMN, LOW, SCORE
 from gpuami.rules.ties import score_key
 from gpuami.rules.weights import rows_of
-from gpuami.scoring.node_pairs import best_node_pairs, most_pair_columns
+from gpuami.scoring.pairs.node import best_node_pairs, most_pair_columns
 from gpuami.tree.params import TreeParams
 
 LEADING_COLUMNS = 8
@@ -68,7 +68,7 @@ def interacting_columns(
         builder.engine.device, node, columns, builder.planes(node, columns), LEADING_PAIRS
     )
     del budget.reserved[PAIR_SCAN]
-    beats_chance = pairs.gain > math.log(math.comb(len(columns), 2)) + PAIR_MARGIN
+    beats_chance = pairs.scores > math.log(math.comb(len(columns), 2)) + PAIR_MARGIN
     return np.union1d(pairs.first[beats_chance], pairs.second[beats_chance])
 
 

@@ -15,7 +15,7 @@ from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import LEAF
 from gpuami.rules.draws import ColumnDraws
-from gpuami.scoring.node_pairs import node_planes
+from gpuami.scoring.pairs.node import node_planes
 from gpuami.tree.baseline import read_columns, summarised
 from gpuami.tree.calibration import calibrated
 from gpuami.tree.candidates import Builder

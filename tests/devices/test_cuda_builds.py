@@ -87,7 +87,7 @@ def test_fused_products_are_seen(ptx_of, cupy):
 
 
 @pytest.mark.parametrize(
-    "name", ["count_few_codes", "count_in_shared", "bin_tiles", "count_planes", "screen_tables", *SCANS]
+    "name", ["count_few_codes", "count_in_shared", "bin_tiles", "count_planes", "keep_interaction", *SCANS]
 )
 def test_the_hot_kernels_keep_their_tuples_in_registers(ptx_of, kernels, name):
     assert not re.search(r"\.local\b|\bcall\b", ptx_of(name))

@@ -1,29 +1,56 @@
 import numpy as np
 import pytest
 
+from gpuami import interactions
 from gpuami.devices import Hardware
-from gpuami.devices.planes import BandPair, Planes
-from gpuami.scoring.interactions import Search
+from gpuami.rules.pairs import Interaction, JointGain
+from gpuami.scoring.pairs import screen
+from gpuami.scoring.pairs.planes import Codes, Segments, make_bands, pack_codes
+from gpuami.scoring.pairs.scan import Scan, Shortlist
 
 
+def scores(name, X, y, weights=(), floor=-(2**62)):
+    """Of the pairs that reach the floor, the best first. With weights the measure is an `Interaction`."""
+    device, (n, d) = Hardware(name).open(0), X.shape
+    segments, best = Segments.of(np.argsort(y), np.bincount(y), weights), Shortlist(d * d, d * d)
+    (band,) = make_bands(
+        pack_codes(Codes(X, np.arange(d), 3, -1), segments, False, np.ones(d, bool)), segments
+    )
+    with device.active():
+        measure = JointGain(device.score_tables(n, 2.0**36)[0], 2**36, 2.0**36)
+        if len(weights):
+            measure = Interaction(device.send(np.zeros(len(weights) - 1))[0], float(weights[0][0]))
+        Scan(device, segments).run(band, band, measure, best.add, lambda: floor)
+    return best.pairs
+
+
+@pytest.mark.parametrize("weights", [(), [[900, 900, 900], [1100, 0, -1100], [640, -1280, 640]]])
 @pytest.mark.parametrize("n", [70, 100_000])
-def test_a_screen_keeps_exactly_the_pairs_that_reach_its_floor(device, n):
-    """Each floor is some pair's very bound, which an estimate with too little margin would miss."""
+def test_a_scan_keeps_exactly_the_pairs_that_reach_its_floor(device, n, weights):
+    """Each floor is some pair's very score, which an estimate with too little margin would miss."""
     rng = np.random.default_rng(0)
     X, y = rng.integers(3, size=(n, 6), dtype=np.uint8), rng.integers(3, size=n)
-    search = Search.of(n, y, np.arange(n) % 2, Hardware(device), top=1, missing="value", max_bins=None)
-    executor = search.open(0)
-    with executor.active():
-        (band,), objective = search.bands(executor, X, np.zeros(6, bool)), search.objective(executor)
-        bands = BandPair(band, band, 3)
-        given = Planes(*executor.send(*bands.arrays)), bands.shape, bands.tiles(slice(None)), objective
-        found = executor.screen_pairs(*given, int(objective.unit), -(2**62))
-        for floor in found.bounds.tolist():
-            kept = executor.screen_pairs(*given, int(objective.unit), floor)
-            assert sorted(kept.pairs) == sorted(found.pairs[found.bounds >= floor])
-    assert len(found.pairs) == 15
-    for (a, b), table in zip(
-        bands.columns(given[2], found.pairs).T, found.tables.reshape(15, -1), strict=True
-    ):
-        cells = np.ravel_multi_index((np.arange(n) % 2, y, X[:, a], X[:, b]), (2, 3, 3, 3))
-        np.testing.assert_array_equal(table, np.bincount(cells, minlength=54))
+    X[:, 1], y = X[:, 0], np.where(rng.random(n) < 0.3, X[:, 2], y)
+    expected = scores("numpy", X, y, weights)
+    assert len(expected.scores) == 15
+    for floor in expected.scores.tolist()[:: 1 if n < 100 else 5]:
+        for found, everything in zip(scores(device, X, y, weights, floor), expected, strict=True):
+            np.testing.assert_array_equal(found, everything[expected.scores >= floor])
+
+
+def test_the_screens_statistics_are_the_sums_of_squares_of_a_balanced_table():
+    a, b = np.indices((3, 3)).reshape(2, -1).repeat(100, axis=1)
+    for effect, degrees in ((a - 1) * (b - 1), 1), ((3 * (a == 1) - 1) * (3 * (b == 1) - 1), 4):
+        values, y = np.unique(effect + 5 * a + 7 * (b == 1), return_inverse=True)
+        found = scores(
+            "numpy", np.column_stack([a, b]).astype(np.uint8), y, [1000 + 0 * values, 1000 * values]
+        )
+        assert found.scores[0] == pytest.approx(np.linalg.norm(effect) - degrees**0.5, rel=1e-3)
+
+
+def test_a_scan_sends_its_planes_once(counters, monkeypatch):
+    monkeypatch.setattr(screen, "BAND_BYTES", 1)  # so there are 4 bands, and 10 pairs of them
+    X, y = np.random.default_rng(0).integers(3, size=(128 * 64, 128), dtype=np.uint8), np.arange(128 * 64) % 2
+    counters.reset()
+    interactions(X, y, top=1, device="cuda")
+    assert counters.launches >= 20 and X.size // 4 < counters.bytes_to_device < 1.05 * X.size // 4

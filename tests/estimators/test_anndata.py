@@ -89,7 +89,8 @@ def test_layers(tmp_path, layer, store, backed):
         data.write_h5ad(path := tmp_path / "a.h5ad")
         data = anndata.read_h5ad(path, backed="r") if backed else data
     for function in gpuami.score_features, gpuami.rank_features, gpuami.interactions:
-        assert np.array_equal(function(data, "type", layer=layer, **NUMPY), function(counts, "type", **NUMPY))
+        found, expected = function(data, "type", layer=layer, **NUMPY), function(counts, "type", **NUMPY)
+        assert pd.DataFrame(found).equals(pd.DataFrame(expected))
     kept = gpuami.AMISelector(k=2, layer=layer, **NUMPY).fit_transform(data, "type")
     assert np.array_equal(sparse.csr_matrix(kept).toarray(), FRAME[["b", "d"]])
     CliRunner().invoke(main, ["train", str(path), "--target=type", f"--layer={layer}", f"--output={path}.m"])

@@ -1,16 +1,14 @@
-from itertools import combinations
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, stats
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 from gpuami import interactions
 from gpuami.data.genotypes import FAILED_CALL, PackedGenotypes, pack
-from gpuami.scoring import interactions as searching
-from gpuami.scoring.loglinear import log_p_values
+from gpuami.scoring.pairs import interactions as searching
+from gpuami.scoring.pairs import screen
 
 
 def search(X, y, **options):
@@ -28,35 +26,8 @@ def study(seed, n=600, d=40):
     return rng, X, (X[:, 3] + X[:, -2] + (rng.random(n) < 0.2)) % 2
 
 
-def logistic_p_value(a, b, y):
-    """From scikit-learn's fit of the two main effects, by the smaller of the two statistics."""
-    cells = pd.crosstab([a, b], y)
-    dummies = pd.get_dummies(cells.index.to_frame().astype(str), drop_first=True).to_numpy(float)
-    observed, (k, c) = cells.to_numpy(), cells.shape
-    model = LogisticRegression(C=np.inf, tol=1e-10, max_iter=1000)
-    model.fit(dummies.repeat(c, axis=0), np.tile(np.arange(c), k), observed.ravel())
-    expected = model.predict_proba(dummies) * observed.sum(axis=1, keepdims=True)
-    statistic = min(stats.power_divergence(observed, expected, axis=None, lambda_=kind)[0] for kind in (0, 1))
-    return stats.chi2.sf(statistic, (len(set(a)) - 1) * (len(set(b)) - 1) * (c - 1))
-
-
-@pytest.mark.parametrize("missing", ["value", "omit"])
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_every_p_value_is_that_of_a_logistic_regression(missing, n_classes):
-    rng = np.random.default_rng(0)
-    X = rng.integers(0, [3, 2, 5, 3], (1500, 4)).astype(float)
-    X[:, 3] = np.where(rng.random(1500) < 0.6, X[:, 0], X[:, 3])
-    y = np.digitize(X[:, 0] + 0.3 * X[:, 1] * X[:, 2] + 2 * rng.normal(size=1500), [1, 2][: n_classes - 1])
-    X[:, 2:][rng.random((1500, 2)) < 0.1] = np.nan
-    found = search(X, y, missing=missing)
-    assert sorted(zip(found["first"], found["second"], strict=True)) == list(combinations(range(4), 2))
-    assert found.p_value.is_monotonic_increasing and found.score.is_monotonic_decreasing
-    for first, second, _, p_value in found.itertuples(index=False):
-        pair = X[:, [first, second]]
-        kept = ~np.isnan(pair).any(axis=1) | (missing == "value")
-        assert p_value == pytest.approx(
-            logistic_p_value(*np.nan_to_num(pair[kept], nan=9).T, y[kept]), rel=2e-3
-        )
+def listed(found):
+    return list(zip(found["first"], found["second"], strict=True))
 
 
 def mixed_table():
@@ -67,34 +38,125 @@ def mixed_table():
     return rng, X, y
 
 
-@pytest.mark.parametrize("missing", ["value", "omit"])
-@pytest.mark.parametrize("target", ["classes", "strata", "numeric"])
+@pytest.mark.parametrize(
+    ("target", "missing"), [("classes", "value"), ("strata", "omit"), ("numeric", "omit"), ("three", "value")]
+)
 def test_device_threads_memory_and_form_change_no_bit(device, missing, target, monkeypatch):
-    monkeypatch.setattr(searching, "SPARE_PAIRS", 10)
+    monkeypatch.setattr(searching, "SPARE_PAIRS", 0)
+    monkeypatch.setattr(searching, "PROMISING", 1)
     rng, X, y = mixed_table()
-    options = {
-        "missing": missing,
-        "top": 20,
-        "strata": rng.integers(3, size=300) if target == "strata" else None,
-    }
-    y = y + rng.random(300) if target == "numeric" else y
+    options = {"missing": missing, "top": 10, "clump": 0.5, "covariates": [4]}
+    options["strata"] = rng.integers(3, size=300) if target == "strata" else None
+    y = {"numeric": y + X[:, 0] + rng.random(300), "three": y + (X[:, 0] > 1)}.get(target, y)
     expected = search(X, y, **options)
-    assert tuple(expected.loc[0, ["first", "second"]]) == (3, 38)
+    assert listed(expected)[0] == (3, 38)
     assert search(X, y, device=device, n_jobs=3, **options).equals(expected)
     assert search(sparse.csr_array(X), y, device=device, n_jobs=1, memory_limit="3MB", **options).equals(
         expected
     )
 
 
-def test_the_screen_loses_none_of_the_best_pairs(device, monkeypatch):
-    """The shortlist is short, and hundreds of pairs have correlated columns with strong effects."""
-    rng, X, _ = study(2, 1000, 70)
-    X[:, 30:60] = np.where(rng.random((1000, 30)) < 0.7, X[:, [0, 1] * 15], X[:, 30:60])
-    y = rng.random(1000) < expit(2 * (X[:, 0] + X[:, 1] - 2))
-    everything = search(X, y, top=2415)
-    assert len(everything) == 2415
-    monkeypatch.setattr(searching, "SPARE_PAIRS", 10)
-    assert search(X, y, top=5, device=device).equals(everything[:5])
+def test_a_result_depends_on_neither_other_pairs_nor_the_threads_of_blas():
+    rng, X, y = study(2, 30_000, 6)
+    covariates = rng.normal(size=(len(X), 12))
+    with threadpool_limits(1):
+        expected = search(X, y, covariates=covariates, n_jobs=1).drop(columns="q_value")
+    with threadpool_limits(4):
+        found = search(X, y, covariates=covariates, n_jobs=3, pairs=expected[::3]).drop(columns="q_value")
+    assert found.equals(expected[::3].reset_index(drop=True))
+
+
+TARGETS = {
+    "classes": lambda rng, effect: rng.random(len(effect)) < expit(2.2 * effect),
+    "a rare class": lambda rng, effect: rng.random(len(effect)) < expit(3.5 * effect - 3.5),
+    "a skewed trait": lambda rng, effect: effect + rng.exponential(size=len(effect)),
+    "three classes": lambda rng, effect: np.digitize(effect + rng.normal(size=len(effect)), [-0.5, 0.5]),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_screen_loses_no_significant_pair(target, monkeypatch):
+    """Of 80,000 pairs only those listed are confirmed. Many have rare alleles or strong effects."""
+    monkeypatch.setattr(searching, "SPARE_PAIRS", 0)
+    monkeypatch.setattr(searching, "PROMISING", 1e-9)
+    rng = np.random.default_rng(2)
+    strata = rng.integers(40, size=3000)
+    frequencies = np.r_[[0.4] * 22, rng.uniform(0.01, 0.5, 378)] * rng.uniform(0.7, 1.3, (40, 400))
+    X = rng.binomial(2, frequencies[strata]).astype(np.uint8)
+    X[:, 30:60] = np.where(rng.random((3000, 30)) < 0.7, X[:, [20, 21] * 15], X[:, 30:60])
+    centred, planted = X - 0.8, np.arange(20).reshape(10, 2)
+    effect = 0.25 * centred[:, planted].prod(axis=2).sum(axis=1) + 0.4 * centred[:, 20:22].sum(axis=1)
+    y = TARGETS[target](rng, effect + strata / 80)
+    alone = listed(search(X, y, strata=strata, pairs=planted).query("p_value < 6e-7"))
+    assert len(alone) >= 4 and set(alone) <= set(listed(search(X, y, strata=strata, top=15, device="cpu")))
+
+
+def test_q_values_are_over_all_the_pairs():
+    _, X, y = study(2, d=12)
+    everything = search(X, y)
+    np.testing.assert_allclose(everything.q_value, stats.false_discovery_control(everything.p_value))
+    _, X, y = study(2, d=100)
+    found = search(X, y, top=1)
+    assert found.q_value[0] == pytest.approx(4950 * found.p_value[0], rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("numeric", [False, True])
+def test_pairs_that_only_tag_a_third_variant_are_no_interaction(numeric):
+    rng = np.random.default_rng(3)
+    haplotypes = rng.random((2, 4000, 2)) < 0.5
+    X = np.column_stack([haplotypes.sum(axis=0), haplotypes.all(axis=2).sum(axis=0)])
+    y = X[:, 2] + rng.normal(size=4000)
+    y = y if numeric else rng.random(4000) < expit(2 * X[:, 2] - 1)
+    found = search(X, y)
+    assert found.attrs["adjusted_for"] == [2] and found.p_value[0] > 0.01
+    assert search(X[:, :2], y).p_value[0] < 1e-10
+
+
+def test_covariates_may_be_values_names_or_positions():
+    rng, X, y = study(3, d=6)
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(
+        age=np.where(np.arange(600) < 9, np.nan, y + rng.normal(size=600)), site=rng.choice(list("xyz"), 600)
+    )
+    expected = search(frame.iloc[:, :6], y, covariates=frame[["age", "site"]])
+    assert len(expected) == 15 and (expected.n == 591).all()
+    for covariates in ["age", "site"], [6, 7]:
+        assert search(frame, y, covariates=covariates).equals(expected)
+    assert search(frame.iloc[:, :7], y, covariates="age").equals(
+        search(frame.iloc[:, :6], y, covariates=frame.age)
+    )
+
+
+def test_a_clump_stands_for_the_pairs_of_linked_variants(monkeypatch):
+    """The strongest pair has more proxies than a shortlist usually holds, and a weaker one is listed."""
+    rng, X, _ = study(4, 1500, 60)
+    X[:, 2:40] = np.where(rng.random((1500, 38)) < 0.93, X[:, [0, 1] * 19], X[:, 2:40])
+    centred = X - 1.0
+    y = 1.5 * centred[:, 0] * centred[:, 1] + 0.5 * centred[:, 50] * centred[:, 51] + rng.normal(size=1500)
+    found = search(X, y, top=3, clump=0.5)
+    assert listed(found)[:2] == [(0, 1), (50, 51)] and found.clumped.tolist()[:2] == [399, 0]
+    unclumped = search(X, y, top=3, clump=1)
+    assert unclumped["second"].max() < 40 and not unclumped.clumped.any()
+    monkeypatch.setattr(searching, "SPARE_PAIRS", 0)
+    with pytest.warns(UserWarning, match="The best 300 pairs form only 1 clump; raise top"):
+        search(X, y, top=3, clump=0.5)
+
+
+def test_a_second_cohort_tests_only_the_pairs_that_it_is_given():
+    _, X, y = study(5, 1200, 8)
+    frame = pd.DataFrame(X).add_prefix("rs")
+    found = search(frame[:600], y[:600], top=3)
+    again = search(frame[600:].iloc[:, ::-1], y[600:], pairs=found)
+    assert sorted(listed(again)) == sorted(listed(found)) and listed(again)[0] == ("rs3", "rs6")
+    assert again.q_value[0] == pytest.approx(3 * again.p_value[0], rel=1e-9, abs=0)
+    with pytest.warns(UserWarning, match="Left out 1 pair, since there is no column 'rs9'"):
+        again = search(
+            frame.assign(rs0=1), y, pairs=[("rs6", "rs3"), ("rs3", "rs6"), ("rs1", "rs9"), ("rs0", "rs1")]
+        )
+    assert listed(again) == [("rs6", "rs3"), ("rs0", "rs1")] and again.p_value[1] == 1
+    assert (
+        search(frame, y, pairs=found[:0]).empty
+        and len(search(X, y, pairs=zip([0, 1], [2, 3], strict=True))) == 2
+    )
 
 
 def test_equal_pairs_come_in_order_of_their_columns(device, monkeypatch):
@@ -114,26 +176,6 @@ def test_packed_genotypes_give_the_same_as_their_array(missing):
     assert search(genotypes, y[people], missing=missing).equals(expected)
 
 
-@pytest.mark.parametrize(("n", "share"), [(60, 0.5), (1000, 0.5), (1000, 0.03)])
-def test_p_values_of_noise_are_valid(n, share):
-    rng = np.random.default_rng(5)
-    X, y = rng.binomial(2, rng.uniform(0.05, 0.5, 250), (n, 250)), np.arange(n) < share * n
-    p_values = search(X, y, top=2000).p_value
-    for level in 1e-2, 1e-3, 1e-4:
-        assert (p_values < level).sum() <= stats.poisson.isf(0.001, 1.2 * level * 31_125)
-    if (n, share) == (1000, 0.5):
-        assert (p_values < 1e-2).sum() > 0.5 * 311
-
-
-@pytest.mark.parametrize("numeric", [False, True])
-def test_the_effects_of_correlated_measurements_are_no_interaction(numeric):
-    rng = np.random.default_rng(6)
-    X = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 40_000)
-    y = X[:, 0] + rng.normal(size=len(X)) if numeric else rng.random(len(X)) < expit(1.5 * X.sum(axis=1))
-    assert search(X, y).p_value[0] > 0.01
-    assert search(X, y, max_bins=3).p_value[0] < 1e-6  # which is why the default bins are finer
-
-
 def test_strata_take_away_what_differs_between_them():
     """Column 1 only marks the stratum, and the effect of column 0 differs between strata."""
     rng, X, _ = study(7, 3000, 8)
@@ -146,28 +188,20 @@ def test_strata_take_away_what_differs_between_them():
     assert found.p_value[0] < 1e-6 and found.p_value[1] > 1e-3
 
 
-def test_a_numeric_target_counts_by_its_order_within_strata():
-    rng, X, _ = study(8)
-    y, strata = 0.8 * (X[:, 3] - 1) * (X[:, 9] - 1) + rng.normal(size=600), np.arange(600) % 2
-    found = search(X, y, strata=strata)
-    assert tuple(found.loc[0, ["first", "second"]]) == (3, 9)
-    assert search(X, np.exp(y) + 1000 * strata, strata=strata).equals(found)
-
-
 def test_a_frame_gives_names_and_its_identifiers_are_pooled():
     rng, X, y = study(9, 400, 6)
     frame = pd.DataFrame(X, columns=list("abcdef")).assign(id=[f"p{i}" for i in range(400)], same="x")
     frame["d"] = np.array(["no", "one", "two"])[X[:, 3]]
     frame["e"] = np.where(rng.random(400) < 0.1, frame["id"], frame["e"].astype(str))
     found = search(frame, y)
-    assert list(found) == ["first", "second", "score", "p_value"]
+    assert list(found) == ["first", "second", "score", "p_value", "q_value", "beta", "standard_error", "n"]
     assert tuple(found.loc[0, ["first", "second"]]) == ("d", "e")
     assert len(found) == 21 and found.p_value[1] > 1e-3
 
 
 @pytest.mark.parametrize("X", [np.arange(10)[:, None] % 3, np.ones((10, 3))])
 def test_a_table_with_no_pair_gives_an_empty_frame(X):
-    assert search(X, np.arange(10) % 2).shape == (0, 4)
+    assert search(X, np.arange(10) % 2).shape == (0, 8)
 
 
 def test_evidence_is_ranked_beyond_the_least_double():
@@ -176,8 +210,6 @@ def test_evidence_is_ranked_beyond_the_least_double():
     found = search(X, y)
     assert found[["first", "second"]][:2].to_numpy().tolist() == [[3, 4], [0, 4]]
     assert 0 < found.p_value[0] == found.p_value[1] and found.score[0] > found.score[1]
-    far = np.array([1300.0, 1500.0, 1e6])
-    np.testing.assert_allclose(log_p_values(far, np.full(3, 4)), np.log1p(far / 2) - far / 2, rtol=1e-8)
 
 
 class StopError(Exception):
@@ -186,7 +218,7 @@ class StopError(Exception):
 
 def test_a_search_resumes_from_its_own_checkpoint_only(tmp_path, monkeypatch):
     monkeypatch.setattr(searching, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(searching, "BAND_BYTES", 1)
+    monkeypatch.setattr(screen, "BAND_BYTES", 1)
     _, X, y = study(11, 200, 90)
     path, expected = tmp_path / "state", search(X, y)
 
@@ -204,7 +236,7 @@ def test_a_search_resumes_from_its_own_checkpoint_only(tmp_path, monkeypatch):
         search(X, y, checkpoint=path, progress=stop)
     saved = path.read_bytes()
     assert reports(y) == [(2016, 4005), (2848, 4005), (3680, 4005), (4005, 4005)]
-    path.write_bytes(saved[:-1] + b"?")
+    path.write_bytes(saved[:-1] + b"!")
     assert reports(y)[0] == (0, 4005)
     path.write_bytes(saved)
     assert reports(np.roll(y, 1), search(X, np.roll(y, 1)))[0] == (0, 4005)
@@ -219,6 +251,18 @@ def test_a_search_resumes_from_its_own_checkpoint_only(tmp_path, monkeypatch):
     [
         ({"top": 0}, "top must be"),
         ({"missing": "drop"}, "missing must be"),
+        ({"clump": 0}, "clump must be"),
+        ({"covariates": np.arange(39)}, "covariates has 39 values"),
+        ({"covariates": ["age"]}, "no column 'age', which covariates names"),
+        ({"covariates": [6]}, "positions from 0 to 5"),
+        ({"covariates": np.full(40, np.nan)}, "in the rows that have every covariate"),
+        ({"covariates": np.r_[np.inf, 1:40]}, "infinite"),
+        ({"covariates": np.eye(40)}, "leave nothing to test"),
+        ({"covariates": np.arange(40).astype(str)}, "give it as strata"),
+        ({"pairs": [0, 1]}, "a list of pairs"),
+        ({"pairs": [(0, 0)]}, "0 paired with itself"),
+        ({"pairs": [(0, -1)]}, "pairs has -1"),
+        ({"pairs": [("a", "b")]}, "no column 'a', 'b', which pairs names"),
         ({"max_bins": 33}, "at most 32"),
         ({"max_bins": 1}, "from 2 up"),
         ({"strata": [0, 1]}, "strata has 2 values"),

@@ -10,7 +10,7 @@ from gpuami.data.binning import bin_matrix
 from gpuami.devices import Hardware
 from gpuami.rules.common import ONE_VS_REST, THRESHOLD
 from gpuami.scoring.evaluator import first_level, make_objective
-from gpuami.scoring.node_pairs import best_node_pairs, node_planes
+from gpuami.scoring.pairs.node import best_node_pairs, node_planes
 
 
 def pairs_of(X, y, rows, name, categorical=(), columns=None):
@@ -23,7 +23,7 @@ def pairs_of(X, y, rows, name, categorical=(), columns=None):
             device, make_objective(device, "ami", "min", n, d), rows.astype(np.int32), y[rows]
         )
         columns = np.arange(d) if columns is None else columns
-        return best_node_pairs(level, columns, node_planes(binned, level, columns), 3)
+        return best_node_pairs(device, level, columns, node_planes(binned, level, columns), 3)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -46,12 +46,12 @@ def test_the_gains_are_the_interaction_information_of_the_nodes_groups(device, f
 
     expected = sorted(combinations(range(5), 2), key=gain, reverse=True)[:3]
     assert list(zip(found.first, found.second, strict=True)) == expected
-    np.testing.assert_allclose(found.gain, list(map(gain, expected)), atol=1e-8)
+    np.testing.assert_allclose(found.scores, list(map(gain, expected)), atol=1e-8)
 
 
 def test_only_the_given_columns_are_tried():
     X = np.random.default_rng(1).normal(size=(500, 50))
     y, rows = ((X[:, 7] > 0) ^ (X[:, 41] > 0)).astype(np.int32), np.arange(500)
     found = pairs_of(X, y, rows, "numpy", columns=np.arange(1, 50, 2))
-    assert (found.first[0], found.second[0]) == (7, 41) and found.gain[0] > 100
-    assert (pairs_of(X, y, rows, "numpy", columns=np.arange(40)).gain < 12).all()
+    assert (found.first[0], found.second[0]) == (7, 41) and found.scores[0] > 100
+    assert (pairs_of(X, y, rows, "numpy", columns=np.arange(40)).scores < 12).all()

@@ -5,11 +5,11 @@ from scipy import sparse
 from sklearn.metrics import adjusted_mutual_info_score as reference
 
 from gpuami import adjusted_mutual_info_score, contingency_tables, pairwise_ami
-from gpuami.scoring import pairwise, plane_scores
-from gpuami.scoring.pairwise import BinnedLabelsWarning
+from gpuami.scoring.pairs import pairwise
+from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning
 from tests.tables import random_table
 
-pytestmark = pytest.mark.filterwarnings("error::gpuami.scoring.pairwise.BinnedLabelsWarning")
+pytestmark = pytest.mark.filterwarnings("error::gpuami.scoring.pairs.pairwise.BinnedLabelsWarning")
 
 
 def looped(X, Y, score=reference, **options):
@@ -133,7 +133,7 @@ def test_bit_planes_agree_with_levels_in_every_bit(device, average_method, chanc
         pairwise_ami(*map(sparse.csr_array, given), average_method=average_method, device="numpy")
         for given in tables
     ]
-    monkeypatch.setattr(plane_scores, "CHANCE_CELLS", chance_cells)
+    monkeypatch.setattr(pairwise, "CHANCE_CELLS", chance_cells)
     monkeypatch.delattr(pairwise, "score_by_levels")
     for given, scores in zip(tables, expected, strict=True):
         np.testing.assert_array_equal(

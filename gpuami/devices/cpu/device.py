@@ -51,7 +51,7 @@ class CpuDevice(NumpyDevice):
     name = "cpu"
     entry_bytes = 64
 
-    screen_pairs, score_pairs, expected_cells = pairs.screen_pairs, pairs.score_pairs, pairs.expected_cells
+    score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
 
     count_tables, expected_mi = staticmethod(tables.count_tables), staticmethod(tables.expected_mi)
 

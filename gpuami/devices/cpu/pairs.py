@@ -1,7 +1,7 @@
 """Counting pairs of bit planes, and scoring their tables while they are in the cache."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -9,35 +9,36 @@ from numba.core import cgutils, types
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
-from gpuami.devices.cpu.compiler import inline, kernel
+from gpuami.devices.cpu.compiler import implement, inline, kernel
 from gpuami.devices.cpu.intrinsics import address, bare, everywhere, intrinsic
 from gpuami.devices.cpu.panels import RoughLogs, across, in_every_lane
-from gpuami.devices.cpu.simd import lane_bits
+from gpuami.devices.cpu.simd import lane_bits, to_floats
 from gpuami.devices.memory import pieces
-from gpuami.devices.planes import WORD, Planes, Tiles, is_pair, n_cells
+from gpuami.devices.planes import WORD, Measure, Planes, ScoredPairs, Tiles, is_pair, n_cells
 from gpuami.rules.common import Array, Objective
 from gpuami.rules.expectation import SERIES_FROM, cell_by_moments, class_expected_mi
 from gpuami.rules.lanes import int64
 from gpuami.rules.pairs import (
     PANEL,
+    SCORES,
     TILE,
-    CellChance,
+    Interaction,
+    JointGain,
+    Pair,
     Shape,
-    Sums,
-    Survivors,
     Tables,
+    cell_at,
     complete_table,
-    interaction_bound,
-    keep_pair,
     locate,
-    pair_ami,
-    sum_table,
+    score_interaction,
+    score_joint_gain,
 )
 
 ROWS = 4  # of a tile, counted at once. With 512-bit vectors their sums take half the registers.
 LANES = ROWS * PANEL
 CHANCE_ROWS = 32
 LOG_ERROR = 1e-5  # of `rough_x_log_x`, for each row
+SINGLE_ERROR = 0.01  # far more than single precision loses of an interaction's score, or of 1
 
 inline(is_pair)
 
@@ -81,87 +82,63 @@ def count_common(
 
 
 @inline
-def count_rows(planes: Planes, shape: Shape, panels: Any, top: int, tables: Tables) -> None:
-    """The whole tables of `ROWS` rows of a tile."""
-    n_segments = shape.n_strata * shape.n_classes
-    n_words = planes.first_word[n_segments]
-    for segment in range(n_segments):
+def count_rows(planes: Planes, shape: Shape, panels: Any, top: int, counts: Array) -> None:
+    """What `complete_table` needs, for `ROWS` rows of a tile."""
+    n_words = planes.first_word[shape.n_segments]
+    for segment in range(shape.n_segments):
         start = planes.first_word[segment]
         length = planes.first_word[segment + 1] - start
         for b in range(shape.width - 1):
             second = ((panels[1] * (shape.width - 1) + b) * n_words + start) * PANEL
             for a in range(shape.height - 1):
                 first = ((panels[0] * (shape.height - 1) + a) * n_words + start) * PANEL + top
-                cell = ((segment * shape.height + a) * shape.width + b) * LANES
-                count_common(
-                    planes.first_bits, first, planes.second_bits, second, length, tables.counts, cell
-                )
-    for i in range(ROWS):
-        complete_table(by_panel(tables, tables.x_log_x), shape, locate(shape, i * PANEL, panels, top + i, 0))
+                cell = (((shape.n_sums + segment) * shape.height + a) * shape.width + b) * LANES
+                count_common(planes.first_bits, first, planes.second_bits, second, length, counts, cell)
 
 
-@inline
-def by_panel(tables: Tables, x_log_x: Any) -> Tables:
-    """The tables for a rule whose lanes are one first column with each column of a panel."""
-    return Tables(across(tables.counts), tables.first_margins, across(tables.second_margins), x_log_x)
+def score(tables: Tables, shape: Shape, pair: Pair, measure: Measure) -> Any:
+    """In a kernel, the measure's rule."""
 
 
-class Limits(NamedTuple):
-    """A screen's `chance` and `floor`, and the same in nats for a bound that is only estimated."""
-
-    chance: int
-    floor: int
-    rough_chance: float
-    rough_floor: float
+def survey(tables: Tables, shape: Shape, row: Pair, measure: Measure, rough_floor: float) -> Any:
+    """In a kernel, a bit for each pair of one column with a panel whose estimated score reaches the floor."""
 
 
-@kernel
-def screen_tiles(
-    planes: Planes, shape: Shape, tiles: Tiles, tables: Tables, limits: Limits, out: Survivors
-) -> int:
-    """Returns the number of survivors. Only a pair whose estimate comes near the floor is scored exactly."""
-    bits, counted, found = bare(planes), bare(tables), bare(out)
-    rough, n_found = by_panel(counted, RoughLogs(0)), 0
-    for tile in range(len(tiles.first)):
-        panels = int64(tiles.first[tile]), int64(tiles.second[tile])
-        for i in range(min(PANEL, tiles.n_first - PANEL * panels[0])):
-            if i % ROWS == 0:
-                count_rows(bits, shape, panels, i, counted)
-            row = locate(shape, i % ROWS * PANEL, panels, i, 0)
-            near = lane_bits(
-                interaction_bound(rough, shape, row, in_every_lane(limits.rough_chance)) > limits.rough_floor
-            )
-            for j in range(PANEL if near else 0):
-                if near >> j & 1 and is_pair(tiles, PANEL * panels[0] + i, PANEL * panels[1] + j):
-                    pair = locate(shape, row.lane + j, panels, i, j)
-                    bound = interaction_bound(counted, shape, pair, limits.chance)
-                    if bound >= limits.floor:
-                        keep_pair(counted, shape, pair, found, n_found, (TILE * tile + PANEL * i + j, bound))
-                        n_found += 1
-    return n_found
+def survey_gain(tables: Tables, shape: Shape, row: Pair, measure: JointGain, rough_floor: float) -> Any:
+    rough = JointGain(RoughLogs(0), in_every_lane(measure.chance / measure.unit), 1.0)
+    return lane_bits(score_joint_gain(tables, shape, row, rough) > rough_floor)
 
 
-def empty_tables(planes: Planes, shape: Shape, x_log_x: Array) -> Tables:
-    counts = np.empty(LANES * n_cells(shape), np.int32)
-    return Tables(counts, planes.first_margins, planes.second_margins, x_log_x)
+def survey_interaction(
+    tables: Tables, shape: Shape, row: Pair, measure: Interaction, rough_floor: float
+) -> Any:
+    # Neither statistic can exceed what the cells explain beyond the first column, which rules most out.
+    explained = in_every_lane(0.0)
+    for layer in range(1, shape.n_layers):
+        for a in range(shape.scored_height):
+            line_sum, line_weight = in_every_lane(0.0), in_every_lane(1.0)
+            for b in range(shape.scored_width):
+                total = to_floats(tables.counts[cell_at(shape, row, layer, a, b)])
+                weight = to_floats(tables.counts[cell_at(shape, row, 0, a, b)])
+                explained += total * total / (weight + 1.0)
+                line_sum, line_weight = line_sum + total, line_weight + weight
+            explained -= line_sum * line_sum / line_weight
+    root = rough_floor + math.sqrt(shape.n_layers - 1)
+    if root > 0 and not lane_bits(explained > root * root * measure.scale):
+        return 0
+    return lane_bits(score_interaction(tables, shape, row, measure) > rough_floor)
 
 
-def rough_error(shape: Shape, n_rows: int) -> float:
-    """The most by which an estimated bound is wrong, in nats. It has four sums over all the rows."""
-    roundings = n_cells(shape) // shape.n_strata + shape.n_strata + 32
-    return n_rows * (4 * LOG_ERROR + roundings * 2.0**-23 * math.log(n_rows + 1))
+@implement(score)
+def choose_score(tables: Any, shape: Any, pair: Any, measure: Any) -> Any:
+    rule = SCORES[measure.instance_class]
+    return lambda tables, shape, pair, measure: rule(tables, shape, pair, measure)
 
 
-def screen_pairs(
-    device: Device, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: int, floor: int
-) -> Survivors:
-    most, cells, unit = TILE * len(tiles.first), n_cells(shape), objective.unit
-    out = Survivors(np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most * cells, np.int32))
-    error = rough_error(shape, WORD * int(planes.first_word[-1]))
-    limits = Limits(chance, floor, chance / unit, floor / unit - error)
-    tables = empty_tables(planes, shape, objective.x_log_x)
-    n = screen_tiles(planes, shape._replace(step=LANES), tiles, tables, limits, out)
-    return Survivors(out.pairs[:n], out.bounds[:n], out.tables[: n * cells])
+@implement(survey)
+def choose_survey(tables: Any, shape: Any, row: Any, measure: Any, rough_floor: Any) -> Any:
+    surveys = {JointGain: survey_gain, Interaction: survey_interaction}
+    return surveys.get(measure.instance_class, lambda tables, shape, row, measure, rough_floor: -1)
 
 
 @kernel
@@ -170,29 +147,54 @@ def score_tiles(
     shape: Shape,
     tiles: Tiles,
     tables: Tables,
-    scoring: tuple[Objective, CellChance],
-    out: Array,
-) -> None:
-    bits, counted, objective, chance = bare(planes), bare(tables), bare(scoring[0]), bare(scoring[1])
+    singles: Array,
+    measure: Measure,
+    floors: tuple[Any, float],
+    out: ScoredPairs,
+) -> int:
+    """Returns the number of pairs. `singles` is the vectors' `Tables.work`, and `floors` ends with theirs."""
+    bands, own, settings, found, n_found = bare(planes), bare(tables), bare(measure), bare(out), 0
+    wide = Tables(
+        across(own.counts), own.first_margins, across(own.second_margins), own.weights, across(singles)
+    )
     for tile in range(len(tiles.first)):
         panels = int64(tiles.first[tile]), int64(tiles.second[tile])
-        for i in range(min(PANEL, tiles.n_first - PANEL * panels[0])):
+        for i in range(PANEL):
+            first = bands.first_columns[PANEL * panels[0] + i]
+            if first < 0:
+                break
             if i % ROWS == 0:
-                count_rows(bits, shape, panels, i, counted)
+                count_rows(bands, shape, panels, i, own.counts)
             row = locate(shape, i % ROWS * PANEL, panels, i, 0)
-            sums = sum_table(by_panel(counted, counted.x_log_x), shape, row, chance)
-            for j in range(PANEL):
-                own = Sums(sums.size, sums.first, sums.second[j], sums.joint[j], sums.expected_mi[j])
-                out[TILE * tile + PANEL * i + j] = pair_ami(objective, own)
+            complete_table(wide, shape, row)
+            near = survey(wide, shape, row, settings, floors[1])
+            for j in range(PANEL if near else 0):
+                second = bands.second_columns[PANEL * panels[1] + j]
+                if near >> j & 1 and is_pair(tiles, first, second):
+                    exact = score(own, shape, locate(shape, row.lane + j, panels, i, j), settings)
+                    found.first[n_found], found.second[n_found], found.scores[n_found] = first, second, exact
+                    n_found += exact >= floors[0]
+    return n_found
+
+
+def rough_floor(planes: Planes, shape: Shape, measure: Measure, floor: float) -> float:
+    """What `survey` finds, at the least, for a pair that reaches the floor."""
+    if not isinstance(measure, JointGain):
+        return floor - SINGLE_ERROR * (1 + abs(floor))
+    # A gain is estimated in nats, and has four sums over all the rows.
+    n_rows, roundings = WORD * int(planes.first_word[-1]), n_cells(shape)[0] + 33
+    return floor / measure.unit - n_rows * (4 * LOG_ERROR + roundings * 2.0**-23 * math.log(n_rows + 1))
 
 
 def score_pairs(
-    device: Device, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: CellChance
-) -> NDArray[np.float64]:
-    out = np.empty((len(tiles.first), PANEL, PANEL))
-    tables = empty_tables(planes, shape, objective.x_log_x)
-    score_tiles(planes, shape._replace(step=LANES), tiles, tables, (objective, chance), out.ravel())
-    return out
+    device: Device, planes: Planes, shape: Shape, tiles: Tiles, measure: Measure, floor: float
+) -> ScoredPairs:
+    out, (n_counts, n_work) = ScoredPairs.empty(np, TILE * len(tiles.first), measure), n_cells(shape)
+    counts, work = np.empty(LANES * n_counts, np.int32), np.empty(LANES * n_work)
+    tables = Tables(counts, planes.first_margins, planes.second_margins, planes.weights, work)
+    floors, singles = (floor, rough_floor(planes, shape, measure, floor)), np.empty(len(work), np.float32)
+    n = score_tiles(planes, shape._replace(step=LANES), tiles, tables, singles, measure, floors, out)
+    return ScoredPairs(*(array[:n] for array in out))
 
 
 @kernel

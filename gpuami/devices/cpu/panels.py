@@ -7,13 +7,15 @@ runs. Given `across(array)` in place of an array, the same rule reads a vector w
 import operator
 from typing import Any, NamedTuple
 
-from numba.core import types
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
 from numba.extending import models, register_model
 
 from gpuami.devices.cpu.compiler import implement
 from gpuami.devices.cpu.intrinsics import address, intrinsic
 from gpuami.devices.cpu.screen import rough_x_log_x
-from gpuami.devices.cpu.simd import WORD, Vector, as_vector, blend, to_floats
+from gpuami.devices.cpu.simd import Vector, as_vector, blend, to_floats
 from gpuami.rules import lanes
 from gpuami.rules.pairs import PANEL
 
@@ -76,25 +78,25 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.int64, value), generate
 
 
-@intrinsic
-def extract(_: Any, vector: Any, lane: Any) -> Any:
-    return vector.dtype(vector, types.int64), lambda context, builder, _, given: builder.extract_element(
-        *given
-    )
+def on_floats(name: str) -> Any:
+    """What chooses LLVM's function of that name for a vector of floats."""
 
-
-@intrinsic
-def look_up(_: Any, array: Any, indices: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        found = context.get_value_type(signature.return_type)(None)
-        for lane in map(WORD, range(PANEL)):
-            index = builder.extract_element(arguments[1], lane)
-            found = builder.insert_element(
-                found, builder.load(address(context, builder, array, arguments[0], index)), lane
+    @intrinsic
+    def apply(_: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind, full_name = (
+                ir.FunctionType(arguments[0].type, [arguments[0].type]),
+                f"llvm.{name}.v{PANEL}f32",
             )
-        return found
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), arguments)
 
-    return indices.of(array.dtype)(array, indices), generate
+        return vector(vector), generate
+
+    return lambda value: (lambda value: apply(value)) if isinstance(value, Vector) else None
+
+
+implement(np.absolute)(on_floats("fabs"))
+implement(np.sqrt)(on_floats("sqrt"))
 
 
 @implement(lanes.where)
@@ -108,15 +110,15 @@ def choose_where(condition: Any, if_true: Any, if_false: Any) -> Any:
 def choose_getitem(array: Any, index: Any) -> Any:
     if isinstance(array, Across):
         return lambda array, index: load(array, index)
-    if isinstance(array, Vector):
-        return lambda array, index: extract(array, index)
-    if not isinstance(index, Vector):
-        return None
-    if getattr(array, "instance_class", None) is RoughLogs:
+    if isinstance(index, Vector) and getattr(array, "instance_class", None) is RoughLogs:
         return lambda array, index: rough_x_log_x(to_floats(index))
-    return lambda array, index: look_up(array, index)
+    return None
 
 
 @implement(operator.setitem)
 def choose_setitem(array: Any, index: Any, value: Any) -> Any:
-    return (lambda array, index, value: store(array, index, value)) if isinstance(array, Across) else None
+    if not isinstance(array, Across):
+        return None
+    if isinstance(value, Vector) and value != array.vector:
+        return lambda array, index, value: store(array, index, to_floats(value))
+    return lambda array, index, value: store(array, index, value)

@@ -58,7 +58,6 @@ class CudaDevice(Device):
     threads = 1  # that queue work; `host_threads` copy and gather
     spare_cells = SPARE_CELLS
 
-    pack_planes, screen_pairs = pairs.pack_planes, pairs.screen_pairs
     score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
 
     def __init__(self, threads: int, memory_limit: int | None = None, index: int | None = None) -> None:

@@ -1,63 +1,54 @@
-"""Packing bit planes, and counting and scoring pairs with them.
+"""Counting and scoring pairs of bit planes.
 
 One kernel counts a batch's tables into global memory, where a cell's lanes lie side by side. In the next,
 a thread completes and scores one table.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 from cupyx import jit
-from numpy import int32, uint64
+from numpy import int32
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
 from gpuami.devices.cuda.binding import Kernel
-from gpuami.devices.cuda.grids import item, over_items, over_tiles, tile_place
+from gpuami.devices.cuda.grids import item, over_items
 from gpuami.devices.cuda.intrinsics import popcount
-from gpuami.devices.planes import WORD, Planes, Tiles, is_pair, n_cells
+from gpuami.devices.planes import Measure, Planes, ScoredPairs, Tiles, is_pair, n_cells
 from gpuami.rules.common import Array, Objective
 from gpuami.rules.expectation import class_expected_mi
 from gpuami.rules.lanes import Lane, int64
 from gpuami.rules.pairs import (
     PANEL,
     TILE,
-    CellChance,
+    Ami,
+    Interaction,
+    JointGain,
     Pair,
     Shape,
-    Survivors,
     Tables,
     complete_table,
-    interaction_bound,
-    keep_pair,
     locate,
-    pair_ami,
-    sum_table,
+    score_ami,
+    score_interaction,
+    score_joint_gain,
 )
 
 ROWS = 4  # of a tile, that one thread counts against one of its columns
 
 
-@Kernel
-def pack_words(codes: Array, rows: Array, out: Array) -> None:
-    """A thread makes one word of one plane. `out` has a row for each word of each code."""
-    place, column = tile_place(out.shape[1])
-    if place >= out.shape[0] or column >= out.shape[1]:
-        return
-    code = place // (len(rows) // WORD)
-    start = WORD * place - code * len(rows)
-    word = uint64(0)
-    for bit in range(WORD):
-        if rows[start + bit] >= 0 and codes[rows[start + bit], column] == code:
-            word |= uint64(1) << uint64(bit)
-    out[place, column] = word
+class Batch(NamedTuple):
+    """What the kernels that score have in common. `n_found` has one element."""
 
-
-def pack_planes(device: Device, codes: Array, rows: NDArray[np.int32], width: int) -> NDArray[np.uint64]:
-    out = cupy.empty((width * len(rows) // WORD, codes.shape[1]), np.uint64)
-    over_tiles(pack_words, out.shape, codes, *device.send(rows), out)
-    return out.get().reshape(width, -1, codes.shape[1])
+    planes: Planes
+    shape: Shape
+    tiles: Tiles
+    tables: Tables
+    floor: float
+    out: ScoredPairs
+    n_found: Array
 
 
 def add_common(sums: Lane, first: Array, at: int, word: Lane) -> Lane:
@@ -84,74 +75,62 @@ def count_planes(planes: Planes, shape: Shape, tiles: Tiles, counts: Array) -> N
         sums = int32(0), int32(0), int32(0), int32(0)
         for at in range(PANEL * planes.first_word[segment], PANEL * planes.first_word[segment + 1], PANEL):
             sums = add_common(sums, planes.first_bits, first + at, planes.second_bits[second + at])
-        cell = ((segment * shape.height + a) * shape.width + b) * shape.step
+        cell = (((shape.n_sums + segment) * shape.height + a) * shape.width + b) * shape.step
         lane = cell + TILE * tile + PANEL * top + jit.threadIdx.x
         counts[lane], counts[lane + PANEL] = sums[0], sums[1]
         counts[lane + 2 * PANEL], counts[lane + 3 * PANEL] = sums[2], sums[3]
 
 
-def count_tables(
-    device: Device, planes: Planes, shape: Shape, tiles: Tiles, x_log_x: Array
-) -> tuple[Tables, Shape, Tiles]:
-    """Tables that lack their last rows and columns, with their shape and tiles as kernels take them."""
-    first, second = device.send(tiles.first, tiles.second)
-    shape, tiles = shape._replace(step=TILE * len(first)), tiles._replace(first=first, second=second)
-    counts = cupy.empty(n_cells(shape) * shape.step, np.int32)
-    n_blocks = len(first) * (shape.height - 1) * (shape.width - 1)
-    count_planes.launch(n_blocks, (PANEL, PANEL // ROWS), planes, shape, tiles, counts)
-    return Tables(counts, planes.first_margins, planes.second_margins, x_log_x), shape, tiles
-
-
-def own_pair(shape: Shape, tiles: Tiles, lane: int) -> Pair:
-    panels = tiles.first[lane // TILE], tiles.second[lane // TILE]
-    return locate(shape, lane, panels, lane % TILE // PANEL, lane % PANEL)
-
-
-def is_own_pair(tiles: Tiles, lane: int) -> bool:
-    first = PANEL * tiles.first[lane // TILE] + lane % TILE // PANEL
-    return is_pair(tiles, first, PANEL * tiles.second[lane // TILE] + lane % PANEL)
-
-
-@Kernel
-def screen_tables(
-    tables: Tables, shape: Shape, tiles: Tiles, chance: int, floor: int, out: Survivors, n_found: Array
-) -> None:
+def own_pair(batch: Batch) -> Pair:
+    """This thread's pair, with its table completed."""
     lane = item()
-    if is_own_pair(tiles, lane):
-        pair = own_pair(shape, tiles, lane)
-        complete_table(tables, shape, pair)
-        bound = interaction_bound(tables, shape, pair, chance)
-        if bound >= floor:
-            keep_pair(tables, shape, pair, out, int64(jit.atomic_add(n_found, 0, 1)), (lane, bound))
+    panels = batch.tiles.first[lane // TILE], batch.tiles.second[lane // TILE]
+    pair = locate(batch.shape, lane, panels, lane % TILE // PANEL, lane % PANEL)
+    complete_table(batch.tables, batch.shape, pair)
+    return pair
 
 
-def screen_pairs(
-    device: Device, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: int, floor: int
-) -> Survivors:
-    tables, shape, tiles = count_tables(device, planes, shape, tiles, objective.x_log_x)
-    pairs, bounds = cupy.empty((2, shape.step), np.int64)
-    out, n_found = Survivors(pairs, bounds, cupy.empty_like(tables.counts)), cupy.zeros(1, np.int32)
-    over_items(screen_tables, shape.step, tables, shape, tiles, chance, floor, out, n_found)
-    n = int(n_found.get()[0])
-    return Survivors(pairs[:n].get(), bounds[:n].get(), out.tables[: n * n_cells(shape)].get())
+def keep(batch: Batch, score: Lane) -> None:
+    lane = item()
+    first = batch.planes.first_columns[PANEL * batch.tiles.first[lane // TILE] + lane % TILE // PANEL]
+    second = batch.planes.second_columns[PANEL * batch.tiles.second[lane // TILE] + lane % PANEL]
+    if score >= batch.floor and is_pair(batch.tiles, first, second):
+        slot = jit.atomic_add(batch.n_found, 0, 1)
+        batch.out.first[slot], batch.out.second[slot], batch.out.scores[slot] = first, second, score
 
 
 @Kernel
-def score_tables(
-    tables: Tables, shape: Shape, tiles: Tiles, objective: Objective, chance: CellChance, out: Array
-) -> None:
-    pair = own_pair(shape, tiles, item())
-    complete_table(tables, shape, pair)
-    out[pair.lane] = pair_ami(objective, sum_table(tables, shape, pair, chance))
+def keep_ami(objective: Objective, cells: Array, first: Array, second: Array, batch: Batch) -> None:
+    keep(batch, score_ami(batch.tables, batch.shape, own_pair(batch), Ami(objective, cells, first, second)))
+
+
+@Kernel
+def keep_joint_gain(x_log_x: Array, chance: int, unit: float, batch: Batch) -> None:
+    keep(
+        batch, score_joint_gain(batch.tables, batch.shape, own_pair(batch), JointGain(x_log_x, chance, unit))
+    )
+
+
+@Kernel
+def keep_interaction(tails: Array, scale: float, batch: Batch) -> None:
+    keep(batch, score_interaction(batch.tables, batch.shape, own_pair(batch), Interaction(tails, scale)))
 
 
 def score_pairs(
-    device: Device, planes: Planes, shape: Shape, tiles: Tiles, objective: Objective, chance: CellChance
-) -> NDArray[np.float64]:
-    tables, shape, tiles = count_tables(device, planes, shape, tiles, objective.x_log_x)
-    out = cupy.empty(shape.step)
-    over_items(score_tables, shape.step, tables, shape, tiles, objective, chance, out)
-    return out.get().reshape(-1, PANEL, PANEL)
+    device: Device, planes: Planes, shape: Shape, tiles: Tiles, measure: Measure, floor: float
+) -> ScoredPairs:
+    first, second, n_found = device.send(tiles.first, tiles.second, np.zeros(1, np.int32))
+    shape, tiles = shape._replace(step=TILE * len(first)), tiles._replace(first=first, second=second)
+    n_counts, n_work = n_cells(shape)
+    counts, work = cupy.empty(n_counts * shape.step, np.int32), cupy.empty(n_work * shape.step)
+    n_blocks = len(first) * (shape.height - 1) * (shape.width - 1)
+    count_planes.launch(n_blocks, (PANEL, PANEL // ROWS), planes, shape, tiles, counts)
+    tables = Tables(counts, planes.first_margins, planes.second_margins, planes.weights, work)
+    out = ScoredPairs.empty(cupy, shape.step, measure)
+    kernel = {Ami: keep_ami, JointGain: keep_joint_gain, Interaction: keep_interaction}[type(measure)]
+    over_items(kernel, shape.step, *measure, Batch(planes, shape, tiles, tables, floor, out, n_found))
+    n = int(n_found.get()[0])
+    return ScoredPairs(*(array[:n].get() for array in out))
 
 
 @Kernel

@@ -40,7 +40,6 @@ class NumpyDevice(Host):
     probabilities, route = staticmethod(probabilities.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
     shap_values = shap.shap_values
-    pack_planes, screen_pairs = pairs.pack_planes, pairs.screen_pairs
     score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
 
     def __init__(self, threads: int, memory_limit: int | None = None, meter: Meter | None = None) -> None:

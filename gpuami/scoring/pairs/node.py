@@ -1,7 +1,6 @@
 """The pairs of columns that interact most in one node of a tree. It is a screen, and tests nothing."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +11,16 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import pieces
-from gpuami.devices.planes import WORD, Band, BandPair, ColumnKind, Planes, n_cells
+from gpuami.devices.planes import WORD, ScoredPairs
 from gpuami.rules.common import THRESHOLD
-from gpuami.rules.pairs import TILE
-from gpuami.scoring.planes import Packed, Segments, make_band
+from gpuami.rules.pairs import JointGain
+from gpuami.scoring.pairs.planes import Band, ColumnKind, Packed, Segments, make_band, pack_planes
+from gpuami.scoring.pairs.scan import Scan, Shortlist
 
 GROUPS = 3
 PER_SCORED_CELL = 4  # operations
 PER_CODE = 16  # operations to gather, group and pack a code
 LEEWAY = 4.0  # nats below ln(pairs), under which a pair is not looked at
-
-
-class NodePairs(NamedTuple):
-    """The best pair first.
-
-    Attributes:
-        first, second: The table's columns, with `first < second`.
-        gain: What the two tell of the classes together, less what each tells alone, less half a nat for
-            each degree of freedom. In nats, times the node's rows.
-    """
-
-    first: NDArray[np.intp]
-    second: NDArray[np.intp]
-    gain: NDArray[np.float64]
 
 
 def coarsen(codes: NDArray[np.integer], width: int, is_ordered: bool) -> NDArray[np.uint8]:
@@ -84,7 +70,7 @@ def node_planes(binned: BinnedMatrix, level: Level, columns: NDArray[np.intp]) -
             if level.weights is not None:
                 codes = codes.repeat(device.fetch(level.weights.rows[level.rows]), axis=0)
             groups = coarsen(codes, width, block.split_type == THRESHOLD)
-            planes = device.host.pack_planes(groups, segments.rows, GROUPS - 1)
+            planes = pack_planes(groups, segments.rows, GROUPS - 1)
             bits[place[block.columns[wanted[part]]]] = planes.transpose(2, 0, 1)
     return bits
 
@@ -98,8 +84,11 @@ def own_gains(band: Band, x_log_x: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def best_node_pairs(
     device: Device, level: Level, columns: NDArray[np.intp], bits: NDArray[np.uint64], count: int
-) -> NodePairs:
+) -> ScoredPairs:
     """Up to `count` pairs, and fewer if the others fall well short of ln(the pairs that were tried).
+
+    The best comes first. A pair's score is what the two tell of the classes together, less what each tells
+    alone, less half a nat for each degree of freedom. It is in nats, times the node's rows.
 
     Args:
         level: One node, of two classes or more.
@@ -107,34 +96,17 @@ def best_node_pairs(
         bits: Their `node_planes`.
     """
     objective, n_rows = level.objective, int(level.sums.rows.sum())
-    if len(objective.x_log_x) <= n_rows:
-        objective = objective._replace(x_log_x=device.score_tables(n_rows, objective.unit)[0])
-    band = make_band(Packed(columns, bits, ColumnKind(GROUPS)), segments_of(level))
-    bands = BandPair(band, band, len(level.totals))
-    planes, unit = Planes(*device.send(*bands.arrays)), objective.unit
-    expected_per_cell = int((bands.n_classes - 1) * unit / 2)
-    floor = int(max(math.log(bands.n_pairs) - LEEWAY, 0) * unit)
-    alone = np.zeros(columns[-1] + 1, np.int64)
-    alone[columns] = own_gains(band, device.fetch(objective.x_log_x[: n_rows + 1]))[: len(columns)]
+    x_log_x, unit, segments = objective.x_log_x, objective.unit, segments_of(level)
+    if len(x_log_x) <= n_rows:
+        x_log_x = device.score_tables(n_rows, unit)[0]
+    band = make_band(Packed(columns, bits, ColumnKind(GROUPS, GROUPS)), segments)
+    measure = JointGain(x_log_x, int((len(level.totals) - 1) * unit / 2), unit)
+    floor = int(max(math.log(math.comb(len(columns), 2)) - LEEWAY, 0) * unit)
+    alone, best = np.zeros(columns[-1] + 1, np.int64), Shortlist(count, count)
+    alone[columns] = own_gains(band, device.fetch(x_log_x[: n_rows + 1]))[: len(columns)]
 
-    def leaders(pairs: NDArray[np.int64]) -> NDArray[np.int64]:
-        return pairs[:, np.lexsort((pairs[1], pairs[0], -pairs[2]))[:count]]
+    def keep(found: ScoredPairs) -> None:
+        best.add(found._replace(scores=found.scores - np.minimum(alone[found.first], alone[found.second])))
 
-    n_tiles, threads = bands.panels.shape[1], device.threads
-    batch = 16 * device.budget.cells(4 * threads) // (TILE * n_cells(bands.shape))
-    n_tasks = 4 * threads if batch > 1 else 1  # with room for so little, one tile at a time is all
-    batch = max(batch, 1)
-
-    def screen(task: slice) -> NDArray[np.int64]:
-        best = np.empty((3, 0), np.int64)
-        for start in range(task.start, task.stop, batch):
-            tiles = bands.tiles(slice(start, min(start + batch, task.stop)))
-            found = device.screen_pairs(planes, bands.shape, tiles, objective, expected_per_cell, floor)
-            pairs = bands.columns(tiles, found.pairs)
-            best = leaders(np.hstack([best, [*pairs, found.bounds - alone[pairs].min(axis=0)]]))
-        return best
-
-    # A task holds memory until all are done, so small batches share a few tasks.
-    tasks = pieces(n_tiles, max(batch, -(-n_tiles // n_tasks)))
-    first, second, gain = leaders(np.hstack(device.map(screen, tasks)))
-    return NodePairs(first, second, gain / unit)
+    Scan(device, segments).run(band, band, measure, keep, lambda: floor)
+    return best.pairs._replace(scores=best.pairs.scores / unit)

@@ -5,6 +5,8 @@ of a level. The two ways agree to the last bit.
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain, combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
@@ -21,15 +23,22 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.idioms import count_per_row
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget, pieces
+from gpuami.devices.planes import WORD, ScoredPairs
 from gpuami.rules.common import MULTIWAY, Objective
+from gpuami.rules.pairs import Ami
 from gpuami.scoring.columns import ColumnSubset, all_rows, value_counts
 from gpuami.scoring.evaluator import cells_of, first_level, make_objective
-from gpuami.scoring.plane_scores import score_by_planes, suits_planes
+from gpuami.scoring.pairs.planes import Band, Segments, make_bands, map_codes, pack_codes
+from gpuami.scoring.pairs.scan import Scan
 
 Table = tuple[str, Schema, Matrix]  # "X" or "Y", and what `learn_table` made of it
 
 STRIPS = 16  # of a symmetric result; each skips the columns before it
 NARROWEST_STRIP = 32
+MOST_VALUES = 10  # for planes; a pair's cost grows with the square of this, and a level's does not
+FEWEST_COLUMNS = 8  # of each table, to repay the packing
+CHANCE_CELLS = 1 << 25  # in one table of the expected MI
+SMALLEST_ROOM = 1 << 29  # bytes, for that table and the batches
 
 
 class BinnedLabelsWarning(UserWarning):
@@ -105,6 +114,74 @@ def score_by_levels(
             square = out[strip, strip]
             np.copyto(square, square.T, where=np.tri(len(square), dtype=bool))
             np.fill_diagonal(square, 1)
+
+
+def suits_planes(first: BinnedMatrix, second: BinnedMatrix) -> bool:
+    n, device = first.matrix.shape[0], first.device
+    sizes = np.concatenate([first.bins.size, second.bins.size])
+    return (
+        n >= WORD  # so that no column is an identifier
+        and min(len(first.exact), len(second.exact)) >= FEWEST_COLUMNS
+        and sizes.max() <= MOST_VALUES
+        and not (is_sparse(first.matrix) or is_sparse(second.matrix))
+        and min(device.budget.free, device.host.budget.free) >= SMALLEST_ROOM + int(sizes.sum()) * n // 4
+    )
+
+
+def ami_measure(device: Device, objective: Objective, n: int, first: list[Band], second: list[Band]) -> Ami:
+    """For these bands. Its table has each number of rows that a value has, once."""
+    first_sizes, second_sizes = (distinct_sizes(bands) for bands in (first, second))
+    cells = device.expected_cells(objective, n, first_sizes, first_sizes if first == second else second_sizes)
+    places = np.zeros((2, n + 1), np.int64)
+    places[0, first_sizes] = np.arange(len(first_sizes)) * len(second_sizes)
+    places[1, second_sizes] = np.arange(len(second_sizes))
+    return Ami(objective, cells, *device.send(*places))
+
+
+def distinct_sizes(bands: list[Band]) -> NDArray[np.int64]:
+    sizes = [
+        band.margins.transpose(0, 3, 1, 2).reshape(-1, band.kind.n_values)[: len(band.columns)]
+        for band in bands
+    ]
+    return np.unique(np.concatenate(sizes, axis=None)).astype(np.int64)
+
+
+def score_by_planes(
+    first: BinnedMatrix, second: BinnedMatrix, objective: Objective, out: NDArray[np.float64]
+) -> None:
+    """Writes the AMI of each column of `first` with each of `second`."""
+    device, n, symmetric = first.device, first.matrix.shape[0], first is second
+    segments, unordered = Segments.of(np.arange(n), np.array([n])), np.zeros(max(out.shape), bool)
+    pack = partial(pack_codes, segments=segments, omit_missing=False, is_ordered=unordered)
+
+    def bands_of(binned: BinnedMatrix) -> list[Band]:
+        parts = chain.from_iterable(map_codes(pack, binned, objective, MOST_VALUES))
+        return make_bands(parts, segments, most_values=round(CHANCE_CELLS**0.5))
+
+    def write(found: ScoredPairs) -> None:
+        out[found.first, found.second] = found.scores
+        if symmetric:
+            out[found.second, found.first] = found.scores
+
+    rows = bands_of(first)
+    columns = rows if symmetric else bands_of(second)
+    # Constant columns are in no band. Two of them score 1, as in `adjusted_mutual_info_score`.
+    constant = [np.ones(length, bool) for length in out.shape]
+    for flags, bands in zip(constant, (rows, columns), strict=True):
+        for band in bands:
+            flags[band.columns] = False
+    out[constant[0]], out[:, constant[1]] = constant[1], constant[0][:, None]
+    if symmetric:
+        np.fill_diagonal(out, 1)
+    if not (rows and columns):
+        return
+    is_shared = len(distinct_sizes(rows)) * len(distinct_sizes(columns)) <= CHANCE_CELLS
+    shared, scan = (
+        ami_measure(device, objective, n, rows, columns) if is_shared else None,
+        Scan(device, segments),
+    )
+    for one, other in combinations_with_replacement(rows, 2) if symmetric else product(rows, columns):
+        scan.run(one, other, shared or ami_measure(device, objective, n, [one], [other]), write)
 
 
 def learn_tables(tables: dict[str, tuple[Any, Any]], budget: Budget) -> list[Table]:
