@@ -1,13 +1,13 @@
 """Timing parts of a fit, and printing each result as it comes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.tables import markdown_row
+from gpuami.cli.tables import Listing
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import encode_target
 from gpuami.devices import Hardware
@@ -41,6 +41,18 @@ def growth_alone(X: Any, y: Any, device_name: str, depth: int) -> Timed:
     """Each run takes a new copy of the root, so that none inherits another's cache of the expected MI."""
     with prepared(X, y, device_name, depth) as (engine, root):
         return best_of(lambda: grow(engine, root.select(np.array([0]))), least=2, device=engine.device)
+
+
+def markdown_row(cells: Iterable[Any]) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def markdown(listing: Listing) -> str:
+    """With its title, and all columns but the first set to the right."""
+    columns = (map(str.strip, listing.padded(column)) for column in range(len(listing.header)))
+    header, *rows = zip(*columns, strict=True)
+    lines = map(markdown_row, (header, ["---", *["--:"] * (len(header) - 1)], *rows))
+    return f"**{listing.title}**\n\n" + "\n".join(lines)
 
 
 def heading(*titles: str) -> None:

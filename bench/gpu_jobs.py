@@ -19,9 +19,10 @@ from sklearn.datasets import load_digits
 
 import gpuami
 from bench.clock import heading, row
+from bench.planted import genotypes
 from bench.rivals import CORES
 from gpuami.cli.measuring.timer import best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate, genotypes
+from gpuami.cli.measuring.workloads import SHAPES, generate
 
 Job = Callable[..., Any]  # of X, y and `device`
 FEWEST_ROWS, FEWEST_COLUMNS = 300, 16

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from sklearn.metrics import adjusted_mutual_info_score
 
 from bench.clock import heading, row, speed_up, warm
+from bench.planted import PLANTED, genotypes
 from gpuami import interactions, pairwise_ami, score_features
 from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.measuring.workloads import PLANTED, generate, genotypes
+from gpuami.cli.measuring.workloads import generate
 from gpuami.devices.threads import thread_count
 
 SAMPLED_PAIRS = 200

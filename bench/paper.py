@@ -8,12 +8,11 @@ from time import perf_counter
 
 import click
 
+from bench.clock import markdown
 from bench.studies import bias_study, weather_scores
 from bench.uci import TABLES, read_table
-from gpuami.cli.measuring import summary
-from gpuami.cli.measuring.comparison import RUNS, compare
-from gpuami.cli.measuring.figures import learning_curves
-from gpuami.cli.measuring.problem import Problem
+from gpuami.cli.measuring import Problem
+from gpuami.cli.measuring.compare import RUNS, cells, compare, learning_curves, listings
 from gpuami.exports.charts import save_figure
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -32,15 +31,15 @@ def main(folder: Path, runs: int, plot: str, page: Path | None) -> None:
     start = perf_counter()
     trials = compare({name: Problem.of(read_table(folder, name)) for name in TABLES}, runs=runs)
     click.echo(f"Read the tables and made {len(trials):,} fits in {perf_counter() - start:.0f} s", err=True)
-    save_figure(learning_curves(summary.cells(trials)), plot)
-    tables = [*summary.tables(trials), bias_study(BIAS_RUNS_A_RUN * runs), weather_scores()]
-    click.echo("\n\n".join(table.render("markdown") for table in tables))
+    save_figure(learning_curves(cells(trials)), plot)
+    tables = [*listings(trials), bias_study(BIAS_RUNS_A_RUN * runs), weather_scores()]
+    click.echo("\n\n".join(map(markdown, tables)))
     if page:
         text = page.read_text(encoding="utf-8")
         for table in tables:
             if table.title.startswith(OFF_THE_PAGE):
                 continue
-            title, _, rows = table.render("markdown").partition("\n\n")
+            title, _, rows = markdown(table).partition("\n\n")
             before, found, after = text.partition(f"{title}\n\n")
             if not found:
                 raise click.ClickException(f"{page} has no table titled {title}")

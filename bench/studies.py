@@ -7,7 +7,7 @@ import pandas as pd
 
 from gpuami.api.scoring import score_features
 from gpuami.api.training import train
-from gpuami.cli.tables import Table
+from gpuami.cli.tables import Listing
 from gpuami.rules.common import LEAF
 
 NOISE_VALUES = (2, 4, 10, 20, 100)
@@ -44,7 +44,7 @@ WEATHER = pd.DataFrame(
 )
 
 
-def bias_study(runs: int, seed: int = 0) -> Table:
+def bias_study(runs: int, seed: int = 0) -> Listing:
     """How often each rule puts each of five columns at the root, when all are unrelated to the class."""
     rng = np.random.default_rng(seed)
     picks = np.zeros((len(CHOOSERS), len(NOISE_VALUES) + 1))
@@ -55,23 +55,23 @@ def bias_study(runs: int, seed: int = 0) -> Table:
         for counts, (algorithm, settings) in zip(picks, CHOOSERS.values(), strict=True):
             root = train(X, y, algorithm, categorical_features="all", max_depth=1, **settings).tree.column[0]
             counts[-1 if root == LEAF else order[root]] += 1
-    return Table(
+    return Listing.of_rows(
         ["Rule", *(f"{values} values" for values in NOISE_VALUES), "No split"],
         [[name, *(f"{100 * n / runs:.1f}" for n in row)] for name, row in zip(CHOOSERS, picks, strict=True)],
         "The noise column at the root, in percent of runs",
-        labels=1,
+        n_labels=1,
     )
 
 
-def weather_scores() -> Table:
+def weather_scores() -> Listing:
     X, y = WEATHER.iloc[:, :-1], WEATHER.iloc[:, -1]
     gain, ami = (
         score_features(X, y, criterion=criterion, average_method="max", categorical_features="all")
         for criterion in ("gain", "ami")
     )
-    return Table(
+    return Listing.of_rows(
         ["Column", "Values", "Gain, in nats", "AMI"],
         [[name, str(X[name].nunique()), f"{gain[j]:z.3f}", f"{ami[j]:z.3f}"] for j, name in enumerate(X)],
         "Scores at the root of the weather example",
-        labels=1,
+        n_labels=1,
     )

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuami.api.pairs import interactions, pairwise_ami
-    from gpuami.api.ranking import rank_features
-    from gpuami.api.scoring import score_features
-    from gpuami.estimators.forest import AMIForestClassifier
-    from gpuami.estimators.loading import load
+    from gpuami.api.scoring import rank_features, score_features
+    from gpuami.estimators.classifiers import (
+        AID3Classifier,
+        AMIForestClassifier,
+        AMITreeClassifier,
+        C45Classifier,
+        CARTClassifier,
+        load,
+    )
     from gpuami.estimators.selector import AMISelector
-    from gpuami.estimators.trees import AID3Classifier, AMITreeClassifier, C45Classifier, CARTClassifier
     from gpuami.scoring.labelings import adjusted_mutual_info_score
     from gpuami.scoring.tables import contingency_tables
     from gpuami.tree.drift import DriftWarning
@@ -37,28 +41,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AID3Classifier": "estimators.trees",
-    "AMIForestClassifier": "estimators.forest",
-    "AMISelector": "estimators.selector",
-    "AMITreeClassifier": "estimators.trees",
-    "C45Classifier": "estimators.trees",
-    "CARTClassifier": "estimators.trees",
-    "DriftWarning": "tree.drift",
-    "adjusted_mutual_info_score": "scoring.labelings",
-    "contingency_tables": "scoring.tables",
-    "interactions": "api.pairs",
-    "load": "estimators.loading",
-    "rank_features": "api.ranking",
-    "pairwise_ami": "api.pairs",
-    "score_features": "api.scoring",
+    "api.pairs": ("interactions", "pairwise_ami"),
+    "api.scoring": ("rank_features", "score_features"),
+    "estimators.classifiers": ("load", *(name for name in __all__ if name.endswith("Classifier"))),
+    "estimators.selector": ("AMISelector",),
+    "scoring.labelings": ("adjusted_mutual_info_score",),
+    "scoring.tables": ("contingency_tables",),
+    "tree.drift": ("DriftWarning",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gpuami' has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"gpuami.{_HOMES[name]}"), name)
-    return value
+    for home in (home for home, names in _HOMES.items() if name in names):
+        return globals().setdefault(name, getattr(import_module(f"gpuami.{home}"), name))
+    raise AttributeError(f"module 'gpuami' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

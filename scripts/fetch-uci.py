@@ -9,7 +9,7 @@ import click
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
-from gpuami.cli.failures import EXPECTED, describe
+from gpuami.cli.command import EXPECTED, describe
 from gpuami.cli.outputs import open_output
 
 sys.path.append(str(Path(__file__).parents[1]))  # bench/ is in the repository, but is not installed

@@ -17,8 +17,7 @@ from scipy.sparse import csr_array
 
 from gpuami.api import predict
 from gpuami.api.pairs import interactions, pairwise_ami
-from gpuami.api.ranking import rank_features
-from gpuami.api.scoring import score_features
+from gpuami.api.scoring import rank_features, score_features
 from gpuami.api.training import train
 from gpuami.devices import Hardware
 from gpuami.devices.cpu import store

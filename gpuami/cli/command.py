@@ -1,18 +1,60 @@
 """A command is a class. Its docstring is its help, and each attribute declares an argument or an option.
 
-    class Greet(Command):
+    class GreetCommand(Command):
         times: int = option("--times", "How often.", default=1)
 
 An instance holds the values of one call, and can be pickled. Click and `batch` both make instances.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import click
+
+from gpuami.estimators.hyperparameters import MEANINGS
+
+# Each command's module and summary, listed here so that `--help` imports none of them.
+COMMANDS = {
+    "train": ("train", "Grow a tree or a forest, and print it."),
+    "predict": ("predict", "Apply a model to a file."),
+    "evaluate": ("evaluate", "Score a model on a file, or settings by cross-validation."),
+    "rank": ("discovery.rank", "Order columns by what they tell about the target."),
+    "pairs": ("discovery.pairs", "The AMI of every pair of columns."),
+    "interactions": ("discovery.interactions", "Pairs of columns that tell more together than apart."),
+    "show": ("show", "A saved model as text, rules, DOT, SVG or SQL."),
+    "batch": ("batch", "Run a TOML file of jobs in one process."),
+    "compare": ("measuring.compare", "Run the AID3 paper's experiment."),
+    "bench": ("measuring.bench", "Time this machine's devices side by side."),
+    "compile": ("machine", "Compile the cpu device's kernels for this machine."),
+    "info": ("machine", "Devices, versions, and why a GPU is not usable."),
+}
+EXPECTED = (ValueError, OSError, MemoryError, ImportError)  # failures that are no fault of the program
+# A setting in one of the library's messages: a word of its own, perhaps with a value, as in max_bins=4.
+_NAMES = "|".join(name for name in MEANINGS if "_" in name)
+_SETTING = re.compile(rf"(?<!\S)({_NAMES})(?:='?(\w+)'?)?(?=[,;.]?(\s|$))")
+
+
+def describe(error: Any) -> str:
+    """An error or a warning as one line, with settings as options and nothing that a terminal would obey."""
+
+    def as_option(found: re.Match[str]) -> str:
+        name = found[1].replace("categorical_features", "categorical").replace("_", "-")
+        return f"--{name} {found[2] or ''}".strip()
+
+    text = _SETTING.sub(as_option, str(error))
+    if isinstance(error, OSError) and error.strerror:
+        text = error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+    elif isinstance(error, MemoryError) and not isinstance(error, ValueError):
+        text = f"out of memory{text and ': '}{text}"
+    elif isinstance(error, Warning):
+        text = f"Warning: {text}"
+    elif not isinstance(error, EXPECTED):
+        text = f"{type(error).__name__}: {text}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.splitlines()))
 
 
 class FileName(click.Path):
@@ -24,7 +66,8 @@ class FileName(click.Path):
         return super().convert(value, param, ctx)
 
 
-FILE = FileName(readable=False)  # a file that cannot be read is a failure, not a wrong call
+# By these types a command knows its files. One that cannot be read is a failure, not a wrong call.
+INPUT, OUTPUT = FileName(readable=False), FileName(readable=False)
 
 
 class Bundle(NamedTuple):
@@ -35,12 +78,28 @@ class Bundle(NamedTuple):
 
 
 def argument(name: str, **settings: Any) -> Any:
-    return click.Argument([name], type=FILE, **settings)
+    return click.Argument([name], type=INPUT, **settings)
 
 
-def option(names: str, help: str, **settings: Any) -> Any:
+def option(names: str, help: str, metavar: str | None = None, type: Any = None, **settings: Any) -> Any:
     """`names` are Click's declarations, with spaces between them."""
-    return click.Option(names.split(), help=help, show_default=True, **settings)
+    return click.Option(names.split(), help=help, metavar=metavar, type=type, show_default=True, **settings)
+
+
+def flag(names: str, help: str) -> Any:
+    return option(names, help, is_flag=True)
+
+
+def choice(name: str, help: str, choices: Collection[Any], **settings: Any) -> Any:
+    return option(name, help, type=click.Choice(list(choices)), **settings)
+
+
+def count(name: str, help: str, metavar: str = "N", least: int = 1, **settings: Any) -> Any:
+    return option(name, help, metavar, click.IntRange(least), **settings)
+
+
+def output_file(names: str, help: str, **settings: Any) -> Any:
+    return option(names, help, "FILE", OUTPUT, **settings)
 
 
 def bundle(build: Callable[..., Any], *options: click.Option) -> Any:
@@ -51,6 +110,11 @@ class Command:
     def __init__(self, **values: Any) -> None:
         """Takes a value for each of Click's parameters. A wrong call raises `click.UsageError`."""
         kind: type = type(self)
+        self.inputs, self.outputs = list[str](), list[str]()
+        for each in parameters(kind):
+            if each.type in (INPUT, OUTPUT) and (paths := values[str(each.name)]):
+                files = self.inputs if each.type is INPUT else self.outputs
+                files += [paths] if each.nargs == 1 else paths
         try:
             for name, (build, options) in _declarations(kind).items():
                 setattr(self, name, build(**{str(each.name): values[str(each.name)] for each in options}))
@@ -81,6 +145,7 @@ def _declarations(kind: type) -> dict[str, Bundle]:
     return found
 
 
+@cache
 def parameters(kind: type) -> list[click.Parameter]:
     """Optional arguments must come last."""
     found = [each for declared in _declarations(kind).values() for each in declared.options]
@@ -88,7 +153,7 @@ def parameters(kind: type) -> list[click.Parameter]:
 
 
 def find_command(name: str) -> Any:
-    return getattr(import_module(f"gpuami.cli.{name}"), name.title())
+    return getattr(import_module(f"gpuami.cli.{COMMANDS[name][0]}"), f"{name.title()}Command")
 
 
 class _StrictCommand(click.Command):

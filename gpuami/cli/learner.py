@@ -2,24 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, get_args
+from dataclasses import dataclass, fields
+from typing import Any, get_args
 
 import click
 import numpy as np
 
 from gpuami.api.training import train
-from gpuami.cli.command import bundle, option
-from gpuami.cli.options import SwitchOrAuto, choice_option, split_list
+from gpuami.cli.command import bundle, choice, option
+from gpuami.cli.job import Dataset
+from gpuami.cli.options import split_list
 from gpuami.data.labels import find_class
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import ALGORITHMS, MEANINGS
 from gpuami.scoring.evaluator import AVERAGES, check_choice
 from gpuami.tree.model import Model
 from gpuami.tree.params import make_params
-
-if TYPE_CHECKING:
-    from gpuami.files.dataset import Dataset
 
 # For each algorithm, its hyperparameters by name.
 FIELDS = {algorithm: {each.name: each for each in fields(kind)} for algorithm, kind in ALGORITHMS.items()}
@@ -28,26 +26,27 @@ _GIVEN_ELSEWHERE = {"categorical_features", "random_state", *vars(Hardware())}
 _OTHER_NAMES = {"min_samples_leaf": "--min-leaf", "average_method": "--normaliser", "n_estimators": "--trees"}
 
 
+class SwitchOrAuto(click.types.BoolParamType):
+    """A switch whose default is "auto", which a file of jobs can spell out."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value if value == "auto" else super().convert(value, param, ctx)
+
+
 @dataclass(frozen=True)
 class Learner:
     """An algorithm, with the hyperparameters that were given. `class_weight`'s labels are text."""
 
-    algorithm: str = "ami"
-    settings: dict[str, Any] = field(default_factory=dict)
+    algorithm: str
+    seed: int
+    settings: dict[str, Any]
+    is_given: bool  # whether any of the options was
 
-    def require(self, name: str, spelling: str) -> None:
-        """Refuses an option for a hyperparameter that the algorithm lacks."""
-        if name not in FIELDS[self.algorithm]:
-            others = ", ".join(algorithm for algorithm in FIELDS if name in FIELDS[algorithm])
-            raise ValueError(f"--algorithm {self.algorithm} has no {spelling}; it is for {others}")
-
-    def fit(
-        self, data: "Dataset", seed: int | None, hardware: Hardware, progress: Callable[[int, float], None]
-    ) -> Model:
+    def fit(self, data: Dataset, hardware: Hardware, progress: Callable[[int, float], None]) -> Model:
         """A model whose classes are `data.classes.codes`."""
         classes, categorical = data.classes, data.categorical
         assert classes is not None
-        settings: dict[str, Any] = self.settings | {"random_state": seed or 0}
+        settings: dict[str, Any] = self.settings | {"random_state": self.seed}
         settings["categorical_features"] = np.flatnonzero(categorical) if categorical.any() else "auto"
         if isinstance(weights := settings.get("class_weight"), dict):
             given = {find_class(text, classes.values, "--class-weight"): w for text, w in weights.items()}
@@ -90,10 +89,8 @@ def _option(name: str, for_trees: bool) -> click.Option:
     lists = (", ".join(names) + f": {value}" * (value is not None) for value, names in defaults.items())
     help, spelling = MEANINGS[name] + f" [{'; '.join(lists)}]" * for_trees, name.replace("_", "-")
     if any(bool in (each.type, *get_args(each.type)) for each in owners.values()):
-        has_auto = "auto" in defaults
-        return option(
-            f"--{spelling}/--no-{spelling}", help, default=None, type=SwitchOrAuto() if has_auto else bool
-        )
+        kind = SwitchOrAuto() if "auto" in defaults else bool
+        return option(f"--{spelling}/--no-{spelling}", help, type=kind, default=None)
     metavar = "LABEL=WEIGHT,..." if name == "class_weight" else "VALUE"
     return option(f"{_OTHER_NAMES.get(name, '')} --{spelling} {name}", help, metavar=metavar)
 
@@ -103,7 +100,10 @@ def _settings(algorithm: str, options: dict[str, str | bool | None]) -> dict[str
     given: dict[str, Any] = {}
     for name, text in options.items():
         if text is not None:
-            Learner(algorithm).require(name, "--" + "no-" * (text is False) + name.replace("_", "-"))
+            if name not in FIELDS[algorithm]:
+                spelling = "--" + "no-" * (text is False) + name.replace("_", "-")
+                others = ", ".join(other for other in FIELDS if name in FIELDS[other])
+                raise ValueError(f"--algorithm {algorithm} has no {spelling}; it is for {others}")
             parse = _class_weight if name == "class_weight" else _value
             given[name] = text if isinstance(text, bool) else parse(text)
     make_params(algorithm, **{name: value for name, value in given.items() if name != "class_weight"})
@@ -114,10 +114,9 @@ def _settings(algorithm: str, options: dict[str, str | bool | None]) -> dict[str
     return given
 
 
-def _learner(algorithm: str | None, **options: Any) -> Learner | None:
-    """None if no option was given."""
+def _learner(algorithm: str | None, seed: int | None, **options: Any) -> Learner:
     settings = _settings(algorithm or "ami", options)
-    return Learner(algorithm or "ami", settings) if algorithm or settings else None
+    return Learner(algorithm or "ami", seed or 0, settings, (algorithm, seed, settings) != (None, None, {}))
 
 
 def _scoring(**options: Any) -> dict[str, Any]:
@@ -135,6 +134,7 @@ def scoring_options(*names: str) -> Any:
 
 LEARNER = bundle(
     _learner,
-    choice_option("--algorithm", "[default: ami]", ALGORITHMS),
+    choice("--algorithm", "[default: ami]", ALGORITHMS),
     *(_option(name, True) for name in MEANINGS if name not in _GIVEN_ELSEWHERE),
+    option("--seed", "For a forest's draws, and folds. [default: 0]", "N", click.IntRange(0, 2**32 - 1)),
 )

@@ -7,39 +7,15 @@ from typing import Any
 
 import click
 
-from gpuami.cli.command import FILE, bundle, option
+from gpuami.cli.command import INPUT, bundle, choice, flag, option, output_file
 from gpuami.devices import Hardware
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 from gpuami.estimators.hyperparameters import MEANINGS
-from gpuami.exports import FIGURE_FORMATS
+from gpuami.exports.charts import FIGURE_FORMATS
 from gpuami.files.options import CHOICES, ReadOptions
 
 _NOT_TEXT = re.compile(r"xlsx?|ods|parquet|pq|arrow|feather|np[yz]|zip|bz2|xz|zst|png|pdf|onnx")
-
-
-class SwitchOrAuto(click.types.BoolParamType):
-    """A switch whose default is "auto", which a file of jobs can spell out."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return value if value == "auto" else super().convert(value, param, ctx)
-
-
-def choice_option(name: str, help: str, choices: Collection[Any], **settings: Any) -> Any:
-    return option(name, help, type=click.Choice(list(choices)), **settings)
-
-
-def count_option(name: str, help: str, least: int = 1, metavar: str = "N", **settings: Any) -> Any:
-    return option(name, help, type=click.IntRange(least), metavar=metavar, **settings)
-
-
-def seed_option(help: str) -> Any:
-    """`--seed`, which is None unless it is given."""
-    return option("--seed", f"{help} [default: 0]", type=click.IntRange(0, 2**32 - 1), metavar="N")
-
-
-def output_option(help: str = "Write to this file, not to standard output.") -> Any:
-    return option("-o --output", help, type=FILE, metavar="FILE")
 
 
 def plot_option(help: str, name: str = "--plot") -> Any:
@@ -50,11 +26,11 @@ def plot_option(help: str, name: str = "--plot") -> Any:
             raise click.BadParameter(f"a picture's name must end in one of .{', .'.join(FIGURE_FORMATS)}")
         return path
 
-    return option(name, f"{help} PNG, SVG or PDF.", type=FILE, metavar="FILE", callback=check)
+    return output_file(name, f"{help} PNG, SVG or PDF.", callback=check)
 
 
 def format_option(formats: Collection[str]) -> Any:
-    return choice_option("--format", f"[default: by -o's extension, or {next(iter(formats))}]", formats)
+    return choice("--format", f"[default: by -o's extension, or {next(iter(formats))}]", formats)
 
 
 def format_of(path: str | None, formats: Collection[str], name: str = "-o") -> str:
@@ -88,44 +64,38 @@ def _hardware(device: str, n_jobs: int | None, memory_limit: str | None) -> Hard
     return Hardware(device, n_jobs, None if memory_limit is None else parse_size(memory_limit))
 
 
-def _choice(field: str, help: str) -> click.Option:
-    return choice_option("--" + field.replace("_", "-"), help, CHOICES[field])
-
-
 READING = bundle(
     ReadOptions,
-    option("--target", "The label column, by name or 1-based position. [default: the last]", metavar="COL"),
-    option("--labels", "Take the labels from a second file.", type=FILE, metavar="FILE"),
-    option("--labels-in-order", "Pair the rows of both files in order, not by id.", is_flag=True),
-    option("--id", "A column that names the rows, and is no feature.", metavar="COL"),
-    option("--groups", "A column that groups the rows, and is no feature.", metavar="COL"),
+    option("--target", "The label column, by name or 1-based position. [default: the last]", "COL"),
+    option("--labels", "Take the labels from a second file.", "FILE", INPUT),
+    flag("--labels-in-order", "Pair the rows of both files in order, not by id."),
+    option("--id", "A column that names the rows, and is no feature.", "COL"),
+    option("--groups", "A column that groups the rows, and is no feature.", "COL"),
     columns_option("--ignore", "Columns to leave out."),
     columns_option("--categorical", "Columns that are unordered, or all."),
-    _choice("input_format", "[default: by the first bytes or the extension]"),
-    option("--encoding", "The encoding of a text file.", default="utf-8", metavar="NAME"),
-    option("--delimiter", "One character, tab, or space for runs of spaces.", metavar="CHAR"),
-    _choice("decimal", "The decimal mark."),
+    choice("--input-format", "[default: by the first bytes or the extension]", CHOICES["input_format"]),
+    option("--encoding", "The encoding of a text file.", "NAME", default="utf-8"),
+    option("--delimiter", "One character, tab, or space for runs of spaces.", "CHAR"),
+    choice("--decimal", "The decimal mark.", CHOICES["decimal"]),
     option("--header/--no-header", "Whether the first row names the columns.", default=None),
-    option("--skip-rows", "The lines above the table.", type=int, metavar="N"),
-    option("--sheet", "A workbook's sheet, by name or 1-based position.", metavar="NAME"),
-    option("--layer", "An AnnData file's layer, or raw. [default: X]", metavar="NAME"),
-    option("--transpose", "Each row is a feature, such as a gene, and each column a sample.", is_flag=True),
-    _choice("date_order", "How to read a date such as 01/02/03."),
-    option("--first-year", "Two-digit years lie in the 100 years from it.", type=int, metavar="YEAR"),
-    option("--missing", "One more spelling of a missing value. Repeatable.", metavar="WORD", multiple=True),
-    option(
-        "--not-missing", "A word such as NULL that is a value. Repeatable.", metavar="WORD", multiple=True
-    ),
-    _choice("similar", "For categories or labels that differ only in case or spaces."),
-    option("--number-repeats", "Rename repeated column names a, a.2, a.3.", is_flag=True),
-    option("--many-classes", "Accept a target that looks continuous, or like an identifier.", is_flag=True),
-    _choice("index_base", "The index of an svmlight file's first column."),
+    option("--skip-rows", "The lines above the table.", "N", int),
+    option("--sheet", "A workbook's sheet, by name or 1-based position.", "NAME"),
+    option("--layer", "An AnnData file's layer, or raw. [default: X]", "NAME"),
+    flag("--transpose", "Each row is a feature, such as a gene, and each column a sample."),
+    choice("--date-order", "How to read a date such as 01/02/03.", CHOICES["date_order"]),
+    option("--first-year", "Two-digit years lie in the 100 years from it.", "YEAR", int),
+    option("--missing", "One more spelling of a missing value. Repeatable.", "WORD", multiple=True),
+    option("--not-missing", "A word such as NULL that is a value. Repeatable.", "WORD", multiple=True),
+    choice("--similar", "For categories or labels that differ only in case or spaces.", CHOICES["similar"]),
+    flag("--number-repeats", "Rename repeated column names a, a.2, a.3."),
+    flag("--many-classes", "Accept a target that looks continuous, or like an identifier."),
+    choice("--index-base", "The index of an svmlight file's first column.", CHOICES["index_base"]),
 )
 HARDWARE = bundle(
     _hardware,
-    option("--device", MEANINGS["device"], default="auto", metavar="NAME"),
+    option("--device", MEANINGS["device"], "NAME", default="auto"),
     option("--n-jobs", MEANINGS["n_jobs"], type=click.IntRange(max=1 << 16), metavar="N"),
     option("--memory-limit", MEANINGS["memory_limit"], metavar="SIZE"),
 )
-AS_JSON = option("--json", "Write one JSON object.", is_flag=True)
-SCHEDULER = option("--scheduler", "Spread the work over this Dask scheduler's workers.", metavar="ADDRESS")
+AS_JSON = flag("--json", "Write one JSON object.")
+SCHEDULER = option("--scheduler", "Spread the work over this Dask scheduler's workers.", "ADDRESS")

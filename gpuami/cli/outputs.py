@@ -1,4 +1,4 @@
-"""Where results go, and where they must not."""
+"""Where results go and where they must not; and notes and progress, which go to standard error."""
 
 import gzip
 import io
@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
@@ -78,23 +78,55 @@ def identity(path: str, stream: IO[str] | None = None) -> Hashable | None:
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
 
 
-def check_outputs(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
+def check_outputs(outputs: Iterable[str], inputs: list[str]) -> None:
     """Refuses, before any work, an output that is an input or another output, or that has no folder."""
-    inputs = list(inputs)
-    taken = {
-        identity(p, sys.stdin): "the input" + f" {p}" * (p != "-")
-        for p in inputs
-        if p == "-" or (p and Path(p).exists())
-    }
-    for path in (path for path in outputs if path is not None):
+    present = [path for path in inputs if path == "-" or Path(path).exists()]
+    taken = {identity(path, sys.stdin): "the input" + f" {path}" * (path != "-") for path in present}
+    for path in outputs:
         name = "standard output" if path == "-" else path
         if (key := identity(path, sys.stdout)) is not None and key in taken:
             raise ValueError(f"{name} would overwrite {taken[key]}; choose another file")
         taken[key] = "the other output"
-        for folder in (p for p in inputs if p and path != "-" and Path(p).is_dir()):
+        for folder in (p for p in inputs if path != "-" and Path(p).is_dir()):
             if Path(folder).resolve() in Path(path).resolve().parents:
                 raise ValueError(f"{name} would become part of the input {folder}; choose another folder")
         if path != "-" and Path(path).is_dir():
             raise ValueError(f"{path} is a folder; give a file's name")
         if not Path(path).parent.is_dir():
             raise ValueError(f"{path}: there is no folder {Path(path).parent}")
+
+
+def note(text: str) -> None:
+    """Control characters, which a file's names could hold, are spelled out."""
+    for line in filter(None, text.split("\n")):
+        print(printable(line), file=sys.stderr)
+
+
+@contextmanager
+def progress(text: str, hidden: bool = False) -> Iterator[Callable[[str, float | None], None]]:
+    """A bar that is erased at the end, if standard error is a terminal.
+
+    It gives a function that takes the next text, and the share that is done or None if that is unknown.
+    Write nothing to standard output inside the block, or a terminal would mix the two.
+    """
+    if hidden or not sys.stderr.isatty():
+        yield lambda text, share: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True, soft_wrap=True)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(text), total=None)
+
+        def update(text: str, share: float | None) -> None:
+            bar.tasks[0].total = None if share is None else 1  # `update` takes None as "unchanged"
+            bar.update(task, description=printable(text), completed=min(share or 0, 0.999))
+
+        yield update

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from gpuami.cli.job import Result, WeightedJob
+from gpuami.cli.command import output_file
+from gpuami.cli.job import Facts, WeightedJob
 from gpuami.cli.learner import LEARNER, Learner
-from gpuami.cli.options import SCHEDULER, output_option, seed_option
+from gpuami.cli.options import SCHEDULER
 from gpuami.data.phrases import counted
 from gpuami.exports import to_text
 from gpuami.tree.baseline import trimmed
@@ -18,21 +19,19 @@ def _why_no_split(settings: dict[str, Any]) -> str:
     return "No split did better than chance; --no-prune grows the tree all the same"
 
 
-class Train(WeightedJob):
+class TrainCommand(WeightedJob):
     """Grow a tree or a forest on DATA, and print it."""
 
-    output = output_option("Save the model to this file.")
+    output = output_file("-o --output", "Save the model to this file.")
     learner: Learner = LEARNER
-    seed: int | None = seed_option("The seed of a forest's draws.")
     scheduler = SCHEDULER
 
     def check(self) -> None:
         super().check()
-        self.learner = self.learner or Learner()
         if self.output == "-":
             raise ValueError("a model cannot go to standard output; give -o a file's name")
 
-    def work(self) -> Result:
+    def work(self) -> Facts:
         data = self.read()
         classes = data.classes
         assert classes is not None
@@ -42,7 +41,7 @@ class Train(WeightedJob):
             is_forest = self.learner.algorithm == "forest"
             self.progress("Growing trees" if is_forest else f"Growing, at depth {depth}", share)
 
-        model = self.learner.fit(data, self.seed, self.hardware, report)
+        model = self.learner.fit(data, self.hardware, report)
         # A cluster is given numbers alone, so there only the reader knows the words behind them.
         schema = data.describe(model.schema) if self.scheduler is None else data.learn()[0]
         if data.alleles is not None:
@@ -50,10 +49,10 @@ class Train(WeightedJob):
 
             found = allele_frequencies(data.features, model.columns)
             schema = replace(schema, notation=replace(schema.notation, allele_frequencies=found))
-        model = trimmed(replace(model, schema=schema, target=data.target), model.known_baseline)
+        model = trimmed(replace(model, schema=schema, target=data.target))
         model = replace(model, classes=classes.values, spellings=classes.spellings)
         leaves, depth = model.trees.n_leaves, max(tree.depth for tree in model.trees)
-        facts: dict[str, Any] = {"rows": data.n_rows, "columns": model.schema.n_columns}
+        facts: Facts = {"rows": data.n_rows, "columns": model.schema.n_columns}
         facts |= {"classes": len(model.classes), "leaves": leaves, "depth": depth}
         if model.out_of_bag_accuracy is not None:
             facts["out_of_bag_accuracy"] = model.out_of_bag_accuracy
@@ -65,4 +64,5 @@ class Train(WeightedJob):
         if leaves == 1 and len(model.classes) > 1 and is_pruned:
             outcome += f"\n{_why_no_split(self.learner.settings)}"
         self.note(outcome)
-        return Result(facts, to_text(model))
+        self.printed = to_text(model)
+        return facts

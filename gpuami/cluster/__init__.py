@@ -1,14 +1,11 @@
 """Work on a Dask cluster. This module imports no Dask; the others are imported only when they are needed."""
 
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuami.data.columns import is_instance
-
-if TYPE_CHECKING:
-    from gpuami.cluster.workers import Connection
 
 
 def is_distributed(X: Any) -> bool:
@@ -19,8 +16,10 @@ def is_distributed(X: Any) -> bool:
     return False
 
 
-def connect(address: str) -> "Connection":
-    """A context in which Dask arrays are computed by the scheduler at `address`."""
+def connect(address: str | None) -> AbstractContextManager[Any]:
+    """A context in which Dask arrays are computed by the scheduler at `address`. It gives the `Workers`."""
+    if address is None:
+        return nullcontext()
     if not (find_spec("dask") and find_spec("distributed")):
         raise ValueError("--scheduler needs Dask: pip install 'dask[array,distributed]'")
     from gpuami.cluster.workers import connection

@@ -38,9 +38,8 @@ def stripes(workers: Workers, X: Any, axis: int, parts: list[slice]) -> list[lis
     Chunks are only cut here. Were Dask to merge them too, it could do so for all parts on one worker.
     """
     bounds = np.union1d(offsets(np.array(X.chunks[axis])), [part.start for part in parts])
-    chunks = (
-        with_checked_chunks(X).rechunk({axis: tuple(np.diff(bounds).tolist())}, method="tasks").to_delayed()
-    )
+    X = with_checked_chunks(X).rechunk({axis: tuple(np.diff(bounds).tolist())}, method="tasks")
+    chunks = X.to_delayed()
     futures = iter(workers.client.compute(chunks.ravel().tolist()))
     grid = [[next(futures) for _ in row] for row in chunks]
     places = pairwise([*np.searchsorted(bounds, [part.start for part in parts]), len(bounds)])
@@ -83,10 +82,8 @@ def learn_columns(X: Any, categorical_features: Any, whole: bool = False) -> tup
     categorical = learn_table(np.zeros((min(n, 1), d), np.uint8), categorical_features)[0].categorical
     workers = Workers()
     parts = shares(d, 1 if whole else len(workers))
-    tables = [
-        workers.submit(i, learn_stripe, grid, categorical[parts[i]])
-        for i, grid in enumerate(stripes(workers, X, 1, parts))
-    ]
+    grids = enumerate(stripes(workers, X, 1, parts))
+    tables = [workers.submit(i, learn_stripe, grid, categorical[parts[i]]) for i, grid in grids]
     schemas, matrices = workers.unzip(tables)
     return join_schemas(workers.gather(schemas)), ShardedTable(workers, (n, d), parts, matrices)
 

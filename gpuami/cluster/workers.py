@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from concurrent import futures as threads
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -17,8 +17,6 @@ from distributed import Client, Future, KilledWorker, get_worker, wait
 
 from gpuami.devices import Hardware
 
-Connection = AbstractContextManager[None]
-
 POLL_SECONDS = 0.5
 
 
@@ -27,7 +25,7 @@ class ClusterError(RuntimeError, ConnectionError):
 
 
 @contextmanager
-def connection(address: str) -> Iterator[None]:
+def connection(address: str) -> Iterator["Workers"]:
     with ExitStack() as stack:
         # Dask logs a traceback for each failure that is reported here in one line.
         logger = logging.getLogger("distributed.client")
@@ -38,7 +36,7 @@ def connection(address: str) -> Iterator[None]:
         except (OSError, ValueError) as error:
             raise ClusterError(f"no Dask scheduler answers at {address} ({error})") from error
         stack.enter_context(client.as_current())
-        yield
+        yield Workers()
 
 
 def own_share(hardware: Hardware) -> Hardware:

@@ -31,7 +31,7 @@ from gpuami.devices.memory import Budget
 
 BYTES_PER_COPIED_CELL = 32  # as it was given, in a `Column`, as a number, and in the matrix
 BYTES_PER_BATCH_CELL = 128  # the temporaries of reading objects and text
-COPY = "a copy of X"
+COPY = "a copy of the data"
 SIGNED = "gpuami.signed"  # the key of `DataFrame.attrs` that keeps `InputTable.signed`
 
 

@@ -26,7 +26,7 @@ from gpuami.data.sparse import as_csr, csr_bytes
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import BYTES_PER_CELL, BYTES_PER_ROW, ROWS, Budget, pieces
 
-IN_PARTS = "reading X in parts"
+IN_PARTS = "reading the data in parts"
 SMALL_ARRAY = 1 << 22  # cells; a larger array of masked or unusual numbers is never copied
 BYTES_PER_WORD = 72  # a short string, and its place in a vocabulary
 

@@ -128,7 +128,7 @@ def as_csr(X: Any, budget: Budget | None = None) -> Matrix:
         matrix = csr_array(X)
     else:
         if budget is not None:
-            budget.reserve("a copy of X in CSR format", csr_bytes(X))
+            budget.reserve("a copy of the data in CSR format", csr_bytes(X))
         matrix = csr_array(X.tocsr(copy=True))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()

@@ -31,7 +31,7 @@ def thread_count(n_jobs: int | None) -> int:
     None is the same as -1, but no more than OMP_NUM_THREADS.
     """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
+        raise ValueError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}")
     cores = _container_cores()
     if hasattr(os, "sched_getaffinity"):
         cores = min(cores, len(os.sched_getaffinity(0)))

@@ -3,8 +3,9 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from inspect import cleandoc, signature
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ from gpuami.data.schema import Schema
 from gpuami.data.tensors import on_host
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import MEANINGS
+from gpuami.tree.drift import Drift, Tally
 from gpuami.tree.file import save_model
 from gpuami.tree.model import Model
 from gpuami.tree.shap import expected_value
@@ -30,7 +32,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 HARDWARE = ("device", "n_jobs", "memory_limit")
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _export(function: Callable[Concatenate[Model, P], T]) -> Callable[Concatenate["Classifier", P], T]:
+    """A function of a `Model` as a method of its classifier."""
+
+    @wraps(function)
+    def method(self: "Classifier", /, *args: P.args, **options: P.kwargs) -> T:
+        return function(self._model, *args, **options)
+
+    return method
 
 
 class TableEstimator(BaseEstimator):
@@ -40,10 +53,6 @@ class TableEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keeps a constructor's arguments unchanged, as scikit-learn requires."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _hardware(self) -> Hardware:
         return Hardware(*(getattr(self, name) for name in HARDWARE))
@@ -90,16 +99,8 @@ class Classifier(ClassifierMixin, TableEstimator):
         self._warn_of_column(y)
         settings = {parameter: getattr(self, parameter) for parameter in self.parameters}
         settings["target"] = name if isinstance(name := getattr(y, "name", None), str) else None
-        model = train(
-            X,
-            y,
-            self.algorithm,
-            sample_weight=sample_weight,
-            frequency=frequency,
-            hardware=self._hardware(),
-            **settings,
-        )
-        return self._adopt(model)
+        settings |= {"sample_weight": sample_weight, "frequency": frequency, "hardware": self._hardware()}
+        return self._adopt(train(X, y, self.algorithm, **settings))
 
     def _adopt(self, model: Model) -> Self:
         self.model_, self.classes_ = model, model.classes
@@ -112,11 +113,11 @@ class Classifier(ClassifierMixin, TableEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call 'fit' first.")
         return self.model_
 
-    def _apply(self, method: Callable[..., T], X: Any) -> T:
+    def _apply(self, method: Callable[..., NDArray[Any]], X: Any, **options: Any) -> NDArray[Any]:
         """Calls a function of `gpuami.api.predict`, with a warning if names cannot place the columns."""
         model, owner = self._model, type(self).__name__
         X = with_layer(X, model.schema.notation.layer) if is_anndata(X) else X
-        result = method(model, X, self._hardware(), owner)
+        result = method(model, X, self._hardware(), owner=owner, **options)
         if reason := unmatched_names(X, model.schema, owner):
             warnings.warn(f"{reason}. Columns are matched by position.", stacklevel=3)
         return result
@@ -137,7 +138,8 @@ class Classifier(ClassifierMixin, TableEstimator):
         """
         import pandas as pd
 
-        return pd.DataFrame(self._apply(predict.drift_report, X)._asdict())
+        self._apply(predict.predict, X, drift=(tally := Tally()))
+        return pd.DataFrame(Drift(self._model, tally).report)
 
     def shap_values(self, X: Any) -> NDArray[np.float64]:
         """Each column's exact contribution to each row's probabilities, shape (rows, columns, classes).
@@ -171,30 +173,6 @@ class Classifier(ClassifierMixin, TableEstimator):
         """Writes a model file, which `gpuami.load` reads on any machine."""
         save_model(self._model, path)
 
-    def to_text(self, max_depth: int | None = None, max_values: int | None = 20, **options: Any) -> str:
-        """The tree as an indented outline, or a summary of a forest. See `gpuami.exports.to_text`."""
-        return exports.to_text(self._model, max_depth, max_values, **options)
-
-    def to_rules(self, **options: Any) -> str:
-        """An if-then rule for each leaf, with its support and confidence."""
-        return exports.to_rules(self._model, **options)
-
-    def to_dot(self, max_depth: int | None = None, max_nodes: int | None = None, **options: Any) -> str:
-        """The tree in Graphviz's language."""
-        return exports.to_dot(self._model, max_depth, max_nodes, **options)
-
-    def to_svg(self, max_depth: int | None = None, max_nodes: int | None = None, **options: Any) -> str:
-        """The tree as a picture."""
-        return exports.to_svg(self._model, max_depth, max_nodes, **options)
-
-    def to_sql(self, table: str = "t", **options: Any) -> str:
-        """One SELECT that gives a `prediction` for each row of `table`. See `gpuami.exports.to_sql`."""
-        return exports.to_sql(self._model, table, **options)
-
-    def to_onnx(self, **options: Any) -> Any:
-        """An `onnx.ModelProto` that gives `label` and `probabilities`. See `gpuami.exports.to_onnx`."""
-        return exports.to_onnx(self._model, **options)
-
-    def plot(self, ax: Any = None, **options: Any) -> Any:
-        """Draws the tree with Matplotlib. See `gpuami.exports.plot`."""
-        return exports.plot(self._model, ax, **options)
+    to_text, to_rules = _export(exports.to_text), _export(exports.to_rules)
+    to_dot, to_svg, plot = _export(exports.to_dot), _export(exports.to_svg), _export(exports.plot)
+    to_sql, to_onnx = _export(exports.to_sql), _export(exports.to_onnx)

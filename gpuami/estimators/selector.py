@@ -11,7 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuami.api.ranking import examine_anywhere
+from gpuami.api.scoring import examine_anywhere
 from gpuami.data.annotated import from_obs, is_anndata, matrix_of, with_layer
 from gpuami.data.columns import is_instance
 from gpuami.data.frames import as_frame
@@ -73,7 +73,7 @@ class AMISelector(SelectorMixin, TableEstimator):
         n_jobs: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
-        self._store(locals())
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

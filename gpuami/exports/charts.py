@@ -1,18 +1,17 @@
-"""Charts of scores and of errors, as Matplotlib figures made without pyplot."""
+"""Charts of scores, errors and p-values, as Matplotlib figures made without pyplot."""
 
 import io
 import math
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuami.data.labels import label_text
-from gpuami.exports.cards import INK, LINE, MAX_TEXT, MUTED, PALETTE, PAPER
-from gpuami.exports.plotting import LITERAL
 from gpuami.exports.wording import printable
 from gpuami.files.atomic import atomic_write
 
@@ -20,11 +19,38 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+PALETTE = (
+    *("#2f6fb0", "#e07b1a", "#2e9464", "#c9404d", "#8460b8"),
+    *("#8c6247", "#d365ac", "#1aa3b8", "#9aa01f", "#4d5866"),
+)
+INK, MUTED, LINE, PAPER = "#1f2630", "#5b6573", "#aab2bd", "#ffffff"
+MAX_TEXT = 48  # characters of a name, a value or a label
+# Without these, Matplotlib reads text between dollar signs as a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 # Each format, with the metadata that would make its bytes depend on the time.
 FIGURE_FORMATS: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _MAX_TICKS = 50  # beyond these, only every few rows and columns are named
 _MAX_ANNOTATED = 20  # beyond these rows or columns, cells have no room for their numbers
 _INCHES_PER_CHARACTER = 0.085
+GRID = 1500  # of points that share a cell of so fine a grid, one is drawn
+GAP = 0.004  # between chromosomes, as a share of them all
+LEAST_NAMED_SHARE = 0.012  # a shorter chromosome has no room for its name
+MOST_NAMED_HITS = 5
+HEIGHT = "-log10 p"
+
+
+def new_axes(size: tuple[float, float], *grid: int, layout: Any = "constrained", **options: Any) -> Any:
+    """`subplots` on a new figure of so many inches, each with a line only at its left and its foot."""
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure(size, layout=layout)).subplots(*grid, **options)
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def set_title(ax: "Axes", text: str, size: int = 11, **style: Any) -> None:
+    ax.set_title(printable(text, 2 * MAX_TEXT), loc="left", size=size, **style, **LITERAL)
 
 
 def ranking_chart(
@@ -36,7 +62,7 @@ def ranking_chart(
         raise ValueError(f"expected a score for each of {len(texts)} names, but got shape {values.shape}")
     best = np.argsort(-values, kind="stable")[:max_bars]
     shown = [texts[position] for position in best]
-    ax = _axes(5.5 + _inches(shown), 1.1 + 0.26 * len(best))
+    ax = new_axes((5.5 + _inches(shown), 1.1 + 0.26 * len(best)), layout="compressed")
     bars = ax.barh(range(len(best)), values[best], height=0.72, color=PALETTE[0])
     ax.bar_label(bars, fmt="%.3g", padding=3, color=MUTED, size=9)
     ax.set_yticks(range(len(best)), shown, **LITERAL)
@@ -44,10 +70,10 @@ def ranking_chart(
     ax.margins(x=0.14)
     ax.set_xlabel(printable(score_name), **LITERAL)
     if len(best) < len(texts):
-        ax.set_title(f"The best {len(best):,} of {len(texts):,} columns", loc="left", size=11)
-    ax.spines[["top", "right", "left"]].set_visible(False)
+        set_title(ax, f"The best {len(best):,} of {len(texts):,} columns")
+    ax.spines["left"].set_visible(False)
     ax.tick_params(left=False)
-    return cast("Figure", ax.figure)
+    return ax.figure
 
 
 def confusion_chart(labels: Iterable[Any], counts: ArrayLike) -> "Figure":
@@ -57,7 +83,7 @@ def confusion_chart(labels: Iterable[Any], counts: ArrayLike) -> "Figure":
     ax = _grid(names, names, shares, "Share of the true class", (0, 1))
     _annotate(ax, cells, "{:,}")
     ax.set(xlabel="Predicted class", ylabel="True class")
-    return cast("Figure", ax.figure)
+    return ax.figure
 
 
 def heat_map(
@@ -69,7 +95,7 @@ def heat_map(
     limits = finite.min(initial=0), finite.max(initial=0) or 1
     ax = _grid(_texts(row_names), _texts(column_names), cells, score_name, limits)
     _annotate(ax, cells, "{:z.2f}")
-    return cast("Figure", ax.figure)
+    return ax.figure
 
 
 def rates_chart(axes: dict[str, list[str]], rates: NDArray[Any], counts: NDArray[Any], name: str) -> "Figure":
@@ -81,7 +107,7 @@ def rates_chart(axes: dict[str, list[str]], rates: NDArray[Any], counts: NDArray
     _annotate(ax, np.reshape(texts, rates.shape), "{}")
     ax.set_ylabel(printable(first, MAX_TEXT), **LITERAL)
     ax.set_xlabel(printable(second, MAX_TEXT), **LITERAL)
-    return cast("Figure", ax.figure)
+    return ax.figure
 
 
 def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
@@ -112,20 +138,15 @@ def _inches(texts: list[str]) -> float:
     return _INCHES_PER_CHARACTER * max(map(len, texts))
 
 
-def _axes(width: float, height: float) -> "Axes":
-    from matplotlib.figure import Figure
-
-    return Figure((width, height), layout="compressed").add_subplot()
-
-
 def _grid(
     rows: list[str], columns: list[str], shades: NDArray[Any], shade_name: str, limits: tuple[float, float]
-) -> "Axes":
+) -> Any:
     if shades.shape != (len(rows), len(columns)) or not shades.size:
         raise ValueError(f"expected a matrix of shape {len(rows), len(columns)}, but got {shades.shape}")
     height, width = (min(max(0.55 * length, 2.6), 10) for length in shades.shape)
     upright = _inches(columns) < width / min(len(columns), _MAX_TICKS)
-    ax = _axes(width + 1.8 + _inches(rows), height + 0.8 + (0 if upright else _inches(columns)))
+    size = width + 1.8 + _inches(rows), height + 0.8 + (0 if upright else _inches(columns))
+    ax = new_axes(size, layout="compressed")
     image = ax.imshow(shades, cmap="Blues", vmin=limits[0], vmax=limits[1], aspect="auto")
     bar = ax.figure.colorbar(image, aspect=8 * height)
     bar.set_label(printable(shade_name), **LITERAL)
@@ -134,8 +155,8 @@ def _grid(
         axis.set_ticks(range(0, len(names), step), names[::step], **LITERAL)
     ax.tick_params("x", rotation=0 if upright else 90)
     ax.tick_params(length=0)
-    for axes in (ax, bar.ax):
-        axes.spines[:].set_color(LINE)
+    ax.spines[:].set(color=LINE, visible=True)
+    bar.ax.spines[:].set_color(LINE)
     return ax
 
 
@@ -147,3 +168,74 @@ def _annotate(ax: "Axes", cells: NDArray[Any], pattern: str) -> None:
             text, colour = pattern.format(cell), PAPER if is_dark[row, column] else INK
             size = min(9, 54 / max(map(len, text.splitlines())))
             ax.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+
+
+def association_chart(
+    names: Any, chromosomes: Any, positions: Any, p_values: Any, is_hit: Any, inflation: float
+) -> "Figure":
+    """Each argument but `inflation` has a value for each variant. Hits are set off, and the best named."""
+    manhattan, qq = new_axes((13, 4.2), 1, 2, width_ratios=(2.4, 1), sharey=True)
+    places, is_shaded = _lay_out(manhattan, np.asarray(chromosomes, str), np.asarray(positions))
+    heights = _draw_tests(manhattan, names, places, p_values, is_hit, is_shaded, "variants")
+    expected = -np.log10(np.arange(1, len(heights) + 1) / (len(heights) + 1))
+    qq.axline((0, 0), slope=1, color=LINE, linewidth=1)
+    _points(qq, expected, np.sort(heights)[::-1], INK)
+    qq.set(xlabel=f"{HEIGHT} by chance", xlim=(0, 1.05 * expected[0]))
+    set_title(qq, f"Genomic inflation {inflation:.2f}" if np.isfinite(inflation) else "")
+    return qq.figure
+
+
+def volcano_chart(names: Any, auc: Any, p_values: Any, is_hit: Any, classes: Any) -> "Figure":
+    """Each argument but the two `classes` has a value for each column. One with no AUC stands at a half."""
+    ax = new_axes((6.5, 5))
+    ax.axvline(0.5, color=LINE, linewidth=1)
+    _draw_tests(ax, names, np.nan_to_num(auc, nan=0.5), p_values, is_hit, np.True_, "columns")
+    ax.set_xlabel("AUC: 0 if always higher in {}, and 1 if in {}".format(*_texts(classes)), **LITERAL)
+    ax.set(xlim=(-0.06, 1.06))
+    return ax.figure
+
+
+def _draw_tests(ax: Any, names: Any, places: Any, p_values: Any, is_hit: Any, is_grey: Any, noun: str) -> Any:
+    """Returns the points' heights. The best hits are named, where their `places` from 0 to 1 leave room."""
+    heights, named = -np.log10(p_values), list[float]()
+    for chosen, colour in (~is_hit & is_grey, MUTED), (~is_hit & ~is_grey, PALETTE[0]), (is_hit, PALETTE[1]):
+        _points(ax, places[chosen], heights[chosen], colour)
+    for hit in np.flatnonzero(is_hit)[np.argsort(-heights[is_hit], kind="stable")][:GRID]:
+        if len(named) < MOST_NAMED_HITS and all(abs(places[hit] - other) > 0.1 for other in named):
+            named.append(places[hit])
+            text, point = printable(names[hit], MAX_TEXT), (places[hit], heights[hit])
+            ax.annotate(text, point, (0, 4), textcoords="offset points", ha="center", size=8, **LITERAL)
+    ax.set(ylabel=HEIGHT, ylim=(0, 1.1 * max(heights.max(), 1)))
+    set_title(ax, f"{is_hit.sum():,} of {len(is_hit):,} {noun} are discoveries")
+    return heights
+
+
+def _natural(name: str) -> tuple[Any, ...]:
+    """Sorts 2 before 10, and both before X."""
+    number = re.fullmatch(r"(?:chr)?([0-9]{1,9})", name, re.IGNORECASE)
+    return (0, int(number[1]), name) if number else (1, 0, name)
+
+
+def _lay_out(ax: "Axes", chromosomes: NDArray[Any], positions: NDArray[Any]) -> tuple[Any, Any]:
+    """Labels the axis, and returns each variant's place from 0 to 1 and whether its chromosome is shaded."""
+    names, code = np.unique(chromosomes, return_inverse=True)
+    order = np.array(sorted(range(len(names)), key=lambda i: _natural(names[i])))
+    names, code = names[order], order.argsort()[code]
+    if positions.min() == positions.max():  # a file with no map
+        positions = np.arange(len(positions))
+    first, last = np.full(len(names), np.inf), np.full(len(names), -np.inf)
+    np.minimum.at(first, code, positions)
+    np.maximum.at(last, code, positions)
+    lengths = last - first + 1
+    gap = lengths.sum() * min(GAP, 0.1 / len(names))
+    ends = np.cumsum(lengths + gap)
+    is_named = lengths > LEAST_NAMED_SHARE * ends[-1]
+    ax.set_xticks((ends - lengths / 2)[is_named] / ends[-1], _texts(names[is_named]), size=8, **LITERAL)
+    ax.set(xlabel="Chromosome", xlim=(-0.01, 1.01))
+    return (ends[code] - last[code] + positions) / ends[-1], code % 2 == 1
+
+
+def _points(ax: "Axes", x: NDArray[Any], y: NDArray[Any], colour: str) -> None:
+    across, up = ((part * GRID / max(part.max(initial=0), 1)).astype(np.int64) for part in (x, y))
+    drawn = np.unique(across * (GRID + 1) + up, return_index=True)[1]
+    ax.plot(x[drawn], y[drawn], ".", markersize=4, color=colour, rasterized=True)

@@ -3,20 +3,22 @@
 import math
 import sys
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpuami.data.columns import as_double
 from gpuami.data.schema import DURATION, Kind, Schema
 from gpuami.data.spelling import DAY, matcher
-from gpuami.exports.conditions import ANY_VALUE, Condition, Interval, below
 from gpuami.exports.dialects import Dialect
+from gpuami.exports.wording import ANY_VALUE, Condition, Interval, below, printable
+from gpuami.tree.model import Model
 from gpuami.tree.precision import as_decimals
 
 _LARGEST = sys.float_info.max
@@ -32,7 +34,7 @@ class SqlColumn:
     Attributes:
         intervals: Those of all the tree's branches on this column.
         value: The expression that tests compare; NULL where the value is missing.
-        checks: For each kind of invalid value that the database would accept, a test and a description.
+        checks: For each kind of invalid value that the database would accept, a WHEN that describes it.
     """
 
     dialect: Dialect
@@ -40,7 +42,7 @@ class SqlColumn:
     position: int
     intervals: list[Interval]
     value: str = ""
-    checks: list[tuple[str, str]] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         """Sets `value` and `checks`."""
@@ -54,6 +56,20 @@ class SqlColumn:
         """True where the condition holds; false or NULL elsewhere."""
         terms = [f"{self.value} IS NOT NULL"] if condition.intervals == ANY_VALUE else self._terms(condition)
         return _any_of(terms + [f"{self.value} IS NULL"] * condition.missing)
+
+    def stop_test(self, conditions: list[Condition], last: Condition) -> str | None:
+        """The test for rows that stop at a split, once every child but `last` has been ruled out."""
+        lows, highs = zip(
+            *sorted(pair for c in conditions for pair in c.intervals) or [(0.0, 0.0)], strict=True
+        )
+        has_gaps = [(lows[0], highs[-1])] != ANY_VALUE or tuple(map(below, lows[1:])) != highs[:-1]
+        if has_gaps:
+            return f"NOT COALESCE({self.test(last)}, FALSE)"
+        return None if any(c.missing for c in conditions) else f"{self.value} IS NULL"
+
+    def _refuse(self, test: str, problem: str) -> None:
+        message = f"Column {printable(self.schema.name(self.position))} holds {problem}"
+        self.checks.append(f"    WHEN {test} THEN {self.dialect.string(message)}")
 
     def _terms(self, condition: Condition) -> list[str]:
         """Tests of which one holds for each value in the condition's intervals."""
@@ -73,12 +89,12 @@ class NumberColumn(SqlColumn):
         self.value = dialect.without_nan.format(f"CAST({source} AS {dialect.double})")
         if dialect.is_untyped:  # it would read '' and 'n/a' as 0
             is_text = f"TYPEOF({self.name}) IN ('text', 'blob') AND {source} <> CAST({source} AS NUMERIC)"
-            self.checks.append((is_text, "text that is no number; store NULL for a missing value"))
+            self._refuse(is_text, "text that is no number; store NULL for a missing value")
         if is_boolean:
-            self.checks.append((f"{self.value} NOT IN (0, 1)", "a number that is neither 0 nor 1"))
+            self._refuse(f"{self.value} NOT IN (0, 1)", "a number that is neither 0 nor 1")
         if largest := schema.notation.largest_shares.get(column):
             is_too_large = f"ABS({self.value}) > {dialect.number(10 * largest)}"
-            self.checks.append((is_too_large, "a percentage far above those of training; give 5% as 0.05"))
+            self._refuse(is_too_large, "a percentage far above those of training; give 5% as 0.05")
 
         self._is_float32 = dialect.is_float32 and dialect.is_float32.format(self.name)
         self._may_be_narrower = schema.matches_precision and schema.bits[column] == 64
@@ -86,7 +102,7 @@ class NumberColumn(SqlColumn):
         self._ambiguous = {value for value, n in rounded.items() if n > 1 and math.isfinite(value)}
         if self._may_be_narrower and self._is_float32 and self._ambiguous:
             is_ambiguous = f"{self._is_float32} AND {self._among(self._ambiguous)[0]}"
-            self.checks.append((is_ambiguous, "a float32 that could be either of two categories"))
+            self._refuse(is_ambiguous, "a float32 that could be either of two categories")
 
     def _terms(self, condition: Condition) -> list[str]:
         points = {point for point in condition.points if math.isfinite(point)}
@@ -137,7 +153,7 @@ class DateColumn(SqlColumn):
         if self.dialect.is_untyped:  # it would read a number as a Julian day, and other text as NULL
             is_sqlite_value = f"TYPEOF({self.name}) IN ('text', 'blob', 'integer', 'real')"
             is_date = f"CAST({self.name} AS TEXT) GLOB '????-??-??*' AND {self.value} IS NOT NULL"
-            self.checks.append((f"{is_sqlite_value} AND NOT ({is_date})", "a value that is no ISO 8601 date"))
+            self._refuse(f"{is_sqlite_value} AND NOT ({is_date})", "a value that is no ISO 8601 date")
 
     def _terms(self, condition: Condition) -> list[str]:
         terms = []
@@ -198,12 +214,12 @@ class TextColumn(SqlColumn):
         ]
 
 
-COLUMN_TYPES: dict[int, type[SqlColumn]] = {
-    Kind.NUMBER: NumberColumn,
-    Kind.BOOLEAN: NumberColumn,
-    Kind.DATE: DateColumn,
-    Kind.TEXT: TextColumn,
-}
+def tested_columns(model: Model, dialect: Dialect) -> dict[int, SqlColumn]:
+    schema, (_, lows, highs, _, _), found = model.schema, model.trees.branches, defaultdict[int, Any](list)
+    for j, low, high in zip(model.trees.branch_columns.tolist(), lows.tolist(), highs.tolist(), strict=True):
+        found[j].append((low, high))
+    kinds = {Kind.DATE: DateColumn, Kind.TEXT: TextColumn}
+    return {j: kinds.get(schema.kinds[j], NumberColumn)(dialect, schema, j, found[j]) for j in sorted(found)}
 
 
 @np.errstate(over="ignore")

@@ -14,7 +14,7 @@ That child is the one with the most leaves. Every other has at most half of them
 and the number of tests joined by AND, is at most log2(leaves) whatever the depth.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,11 +23,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.trees import Trees
-from gpuami.exports.conditions import ANY_VALUE, Condition, Interval, below, child_conditions
 from gpuami.exports.dialects import Dialect, dialect_named
-from gpuami.exports.outline import leaves_below
-from gpuami.exports.predicates import COLUMN_TYPES, SqlColumn, chain
-from gpuami.exports.wording import class_texts, printable, with_names
+from gpuami.exports.predicates import chain, tested_columns
+from gpuami.exports.wording import child_conditions, class_texts, leaves_below, with_names
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
 
@@ -105,31 +103,16 @@ def _select_forest(model: Model, dialect: Dialect, source: str, kept: list[str],
     return f"SELECT {', '.join(outer)}\nFROM ({subquery}) AS means"
 
 
-def _tested_columns(model: Model, dialect: Dialect) -> dict[int, SqlColumn]:
-    schema, intervals = model.schema, defaultdict[int, list[Interval]](list)
-    tested, (_, lows, highs, _, _) = model.trees.branch_columns, model.trees.branches
-    for column, low, high in zip(tested.tolist(), lows.tolist(), highs.tolist(), strict=True):
-        intervals[column].append((low, high))
-    return {j: COLUMN_TYPES[schema.kinds[j]](dialect, schema, j, intervals[j]) for j in sorted(intervals)}
-
-
-def _validation(model: Model, dialect: Dialect, columns: dict[int, SqlColumn]) -> list[Line]:
-    """A WHEN that is never true, but raises an error for a row that `predict` would refuse."""
-    lines = []
-    for position, column in columns.items():
-        for test, problem in column.checks:
-            message = f"Column {printable(model.schema.name(position))} holds {problem}"
-            lines.append(f"    WHEN {test} THEN {dialect.string(message)}")
-    first_error = "\n".join(["CASE", *lines, "  END"])
-    return [(f"  WHEN {dialect.fail.format(first_error)} IS NOT NULL THEN NULL", None)] if lines else []
-
-
 class _Cases:
     """Writes a model's trees as CASE expressions that differ only in what each node gives."""
 
     def __init__(self, model: Model, dialect: Dialect) -> None:
-        self.model, self.dialect, self.columns = model, dialect, _tested_columns(model, dialect)
-        self.validation, self.lines = _validation(model, dialect, self.columns), dict[Trees, list[Line]]()
+        self.model, self.dialect, self.columns = model, dialect, tested_columns(model, dialect)
+        self.lines = dict[Trees, list[Line]]()
+        # A WHEN that is never true, but raises an error for a row that `predict` would refuse.
+        whens = [when for column in self.columns.values() for when in column.checks]
+        first_error = dialect.fail.format("\n".join(["CASE", *whens, "  END"]))
+        self.validation: list[Line] = [(f"  WHEN {first_error} IS NOT NULL THEN NULL", None)] * bool(whens)
 
     def write(self, tree: Trees, results: list[str]) -> str:
         """The expression that gives `results[node]` for a row that ends at that node."""
@@ -172,18 +155,9 @@ class _Cases:
                         yield f"{indent}END", None
                     else:
                         yield from clauses(child, nesting, [*tests, test])
-                if stops := _stop_test(column, list(children.values()), children[largest]):
+                if stops := column.stop_test(list(children.values()), children[largest]):
                     yield when(stops), node
                 node = largest
             yield when() if tests else f"{indent}ELSE", node
 
         return clauses(0, 1, [])
-
-
-def _stop_test(column: SqlColumn, conditions: list[Condition], last: Condition) -> str | None:
-    """The test for rows that stop at a split, once every child but `last` has been ruled out."""
-    lows, highs = zip(*sorted(pair for c in conditions for pair in c.intervals) or [(0.0, 0.0)], strict=True)
-    has_gaps = [(lows[0], highs[-1])] != ANY_VALUE or tuple(map(below, lows[1:])) != highs[:-1]
-    if has_gaps:
-        return f"NOT COALESCE({column.test(last)}, FALSE)"
-    return None if any(c.missing for c in conditions) else f"{column.value} IS NULL"

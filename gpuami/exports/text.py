@@ -1,28 +1,144 @@
-"""A tree as plain text: indented, as rules, or as the path of a row."""
+"""A tree as plain text: indented, as rules, or as the path of a row. Pictures show the same outline."""
 
-from collections.abc import Iterable
+import heapq
+import math
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from gpuami.data.labels import find_class
 from gpuami.data.phrases import counted
-from gpuami.exports.conditions import Condition, child_conditions
-from gpuami.exports.outline import outline
-from gpuami.exports.wording import NodeTexts, printable, with_names
+from gpuami.devices.trees import Trees
+from gpuami.exports.wording import (
+    Condition,
+    child_conditions,
+    class_texts,
+    leaves_below,
+    printable,
+    with_names,
+)
 from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
 
-# Deeper lines state their depth instead, so that the text does not grow quadratically.
-_MAX_INDENT = 32
+Limit = int | None
+_FEW_CHILDREN = 8  # if not all of a node's children fit, at most this many of the largest are shown
+_MAX_INDENT = 32  # deeper lines state their depth instead, so that the text does not grow quadratically
 _TOP_COLUMNS = 10
+
+
+class Heading(NamedTuple):
+    """A line of a tree's outline.
+
+    Attributes:
+        node: None for a note on the nodes that are left out.
+        parent: A position in the outline; -1 for the root.
+        title: The note, or the test that leads to the node.
+    """
+
+    node: int | None
+    parent: int
+    depth: int
+    title: str
+
+
+def outline(model: Model, max_depth: Limit, max_nodes: Limit, *cut: Limit) -> Iterator[Heading]:
+    """Depth first, with the limits of `Condition.describe` in `cut`. The largest nodes open first."""
+    for name, limit, least in (("max_depth", max_depth, 0), ("max_nodes", max_nodes, 1)):
+        if limit is not None and not (isinstance(limit, Integral) and limit >= least):
+            raise ValueError(f"{name} must be None or a whole number of at least {least}, not {limit!r}")
+    shown, leaves = _shown(model.tree, max_depth, max_nodes), leaves_below(model.tree)
+    pending, position = [Heading(0, -1, 0, "all rows")], 0
+    while pending:
+        yield (heading := pending.pop())
+        tests = {} if heading.node is None else child_conditions(model.tree, model.schema, heading.node)
+        place, position = (position, heading.depth + 1), position + 1
+        if hidden := sum(leaves[child] for child in tests if child not in shown):
+            pending.append(Heading(None, *place, f"... {counted(hidden, 'more leaf', 'more leaves')}"))
+        for child in filter(shown.__contains__, reversed(tests)):
+            pending.append(Heading(child, *place, tests[child].describe(model.schema, *cut)))
+
+
+def _shown(tree: Trees, max_depth: Limit, max_nodes: Limit) -> range | set[int]:
+    n_shallow = tree.n_nodes if max_depth is None else tree.levels[min(max_depth, tree.depth)].stop
+    if max_nodes is None or n_shallow <= max_nodes:
+        return range(n_shallow)
+    shown, frontier = {0}, [(0, 0)]
+    while frontier and (room := max_nodes - len(shown)) >= 2:
+        _, node = heapq.heappop(frontier)
+        children = range(tree.first_child[node], min(tree.first_child[node + 1], n_shallow))
+        largest = sorted((-int(tree.sizes[child]), child) for child in children)
+        for rows, child in largest if len(largest) <= room else largest[: min(room, _FEW_CHILDREN)]:
+            shown.add(child)
+            heapq.heappush(frontier, (rows, child))
+    return shown
+
+
+def percent(share: float) -> str:
+    """It reads 0% or 100% only if it is exactly that, so next to those it has more decimals."""
+    decimals = max(-math.floor(math.log10(100 * min(share, 1 - share))), 1) if 0 < share < 1 else 1
+    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
+
+
+class NodeTexts:
+    """What each node of a single tree predicts, and from how many training rows.
+
+    Attributes:
+        labels: Each node's predicted class, as printable text.
+        positive: The class whose rate every node gives, likewise; None if each gives its own class's.
+        support: Each node's training rows.
+        correct: Those of them that have the predicted class.
+        confidence: The probability of that class.
+    """
+
+    def __init__(self, model: Model, width: int | None = None, positive: Any = None) -> None:
+        tree, classes = model.tree, [printable(label, width) for label in class_texts(model)]
+
+        def rows_of(wanted: Any) -> NDArray[np.int64]:
+            return np.add.reduceat(tree.count * (tree.count_class == wanted), tree.count_first[:-1])
+
+        correct = rows_of(model.node_classes.repeat(np.diff(tree.count_first)))
+        position = 1 if len(classes) == 2 else None
+        if positive is not None:
+            position = find_class(positive, model.classes, "positive")
+        self.labels = [classes[predicted] for predicted in model.node_classes.tolist()]
+        self.positive = None if position is None else classes[position]
+        self.support: list[int] = tree.sizes.tolist()
+        self.correct: list[int] = correct.tolist()
+        self._shown: list[int] = self.correct if position is None else rows_of(position).tolist()
+        self.confidence = self._rate = model.node_shares(model.node_classes)
+        if position is not None:
+            self._rate = model.node_shares(np.full(tree.n_nodes, position))
+        is_minority = correct < np.maximum.reduceat(tree.count, tree.count_first[:-1])
+        is_weighted = tree.is_weighted or (model.class_weight != 1).any()
+        self._by_weights = is_minority & (tree.column == LEAF) & is_weighted
+
+    def weights_note(self, node: int) -> str:
+        """Empty unless weights made a leaf predict a class that has fewer rows than another."""
+        return ", decided by weights" if self._by_weights[node] else ""
+
+    def summary(self, node: int) -> str:
+        """The probability, after the `positive` class if there is one, and then the training rows.
+
+        It is "72% of 50 rows" if that is also the share of those rows, and else "71.6%; 36 of 50 rows".
+        """
+        rate, shown, support = percent(self._rate[node]), self._shown[node], self.support[node]
+        rate += "" if rate == percent(shown / support) else f"; {shown:,}"
+        rate += f" of {counted(support, 'row')}"
+        return (rate if self.positive is None else f"{self.positive}: {rate}") + self.weights_note(node)
+
+    def caption(self, node: int) -> str:
+        """The summary, after the predicted class unless it names the `positive` one."""
+        return f"{self.labels[node]}: " * (self.positive is None) + self.summary(node)
 
 
 def to_text(
     model: Model,
-    max_depth: int | None = None,
-    max_values: int | None = 20,
+    max_depth: Limit = None,
+    max_values: Limit = 20,
     *,
     feature_names: Iterable[Any] | None = None,
     positive: Any = None,
@@ -36,28 +152,23 @@ def to_text(
     model = with_names(model, feature_names)
     if model.algorithm == "forest":
         return _forest_summary(model)
-    entries, texts = outline(model, max_depth), NodeTexts(model, positive=positive)
-    last_child = {entry.parent: position for position, entry in enumerate(entries)}
-    lines = []
-    margins: list[str] = []  # for each entry, what starts its children's lines
-    for position, (node, parent, depth, condition, note) in enumerate(entries):
+    headings, texts = list(outline(model, max_depth, None, max_values)), NodeTexts(model, positive=positive)
+    last_child = {heading.parent: position for position, heading in enumerate(headings)}
+    lines, margins = [], list[str]()  # for each heading, what starts its children's lines
+    for position, (node, parent, depth, title) in enumerate(headings):
         start = margin = ""
         if depth > _MAX_INDENT:
             start, margin = f"{margins[parent]}[depth {depth}] ", margins[parent]
         elif depth:
-            is_last = last_child[parent] == position
-            start = margins[parent] + ("`-- " if is_last else "|-- ")
-            margin = margins[parent] + ("    " if is_last else "|   ")
+            marks = ("`-- ", "    ") if last_child[parent] == position else ("|-- ", "|   ")
+            start, margin = (margins[parent] + mark for mark in marks)
         margins.append(margin)
-        test = condition.describe(model.schema, max_values) if condition else "all rows"
-        if note:
-            lines.append(start + note)
+        if node is None:
+            lines.append(start + title)
         elif model.tree.column[node] == LEAF:
-            lines.append(f"{start}{test} -> {texts.labels[node]}  ({texts.summary(node)})")
-        elif texts.positive is not None:
-            lines.append(f"{start}{test}  ({texts.summary(node)})")
+            lines.append(f"{start}{title} -> {texts.labels[node]}  ({texts.summary(node)})")
         else:
-            lines.append(f"{start}{test}  ({texts.labels[node]}: {texts.summary(node)})")
+            lines.append(f"{start}{title}  ({texts.caption(node)})")
     return "\n".join(lines)
 
 
@@ -99,7 +210,7 @@ def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str
         if not children:
             rules.append(
                 f"IF {' AND '.join(words.values()) or 'anything'} THEN {texts.labels[node]}"
-                f"  (support {texts.support[node]:,}, confidence {texts.confidence(node)}"
+                f"  (support {texts.support[node]:,}, confidence {percent(texts.confidence[node])}"
                 f"{texts.weights_note(node)})"
             )
     return "\n".join(rules)
@@ -123,10 +234,8 @@ def explain(
 
     @cache
     def tests(node: int) -> dict[int, str]:
-        return {
-            child: test.describe(model.schema)
-            for child, test in child_conditions(model.tree, model.schema, node).items()
-        }
+        conditions = child_conditions(model.tree, model.schema, node)
+        return {child: test.describe(model.schema) for child, test in conditions.items()}
 
     @cache
     def path(node: int) -> list[str]:

@@ -1,21 +1,23 @@
-"""Values, labels and counts as text that is exact and safe to show."""
+"""A tree's tests as every export reads them, and its values and labels as exact text that is safe to show."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuami.data.labels import label_text
 from gpuami.data.phrases import counted
 from gpuami.data.schema import Kind, Schema
+from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
 
+Interval = tuple[float, float]
+ANY_VALUE = [(-math.inf, math.inf)]
 # Controls, line separators, overrides of the writing direction, and what XML or UTF-8 cannot hold.
 _UNSHOWABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # Categories that could be mistaken for the syntax around them.
@@ -25,7 +27,8 @@ _MAX_SECONDS = 1e15  # far beyond any calendar, and well within datetime64
 
 def printable(text: str, width: int | None = None) -> str:
     r"""The text with control characters spelled out (`\n`, `\x1b`), and its middle cut to fit `width`."""
-    text = _UNSHOWABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    if not text.isprintable():
+        text = _UNSHOWABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
     if width is None or len(text) <= width:
         return text
     return f"{text[: width // 2]}…{text[-((width - 1) // 2) :]}"
@@ -72,67 +75,93 @@ def with_names(model: Model, names: Iterable[Any] | None) -> Model:
     return replace(model, schema=replace(model.schema, names=texts))
 
 
-def percent(share: float) -> str:
-    """It reads 0% or 100% only if it is exactly that, so next to those it has more decimals."""
-    decimals = max(-math.floor(math.log10(100 * min(share, 1 - share))), 1) if 0 < share < 1 else 1
-    return f"{100 * share:.{decimals}f}".removesuffix(".0") + "%"
+class Condition(NamedTuple):
+    """A column's value lies in one of some closed, ascending intervals or, if `missing`, is missing."""
+
+    column: int
+    intervals: list[Interval]
+    missing: bool
+
+    @property
+    def points(self) -> list[float]:
+        return [low for low, high in self.intervals if low == high]
+
+    @property
+    def ranges(self) -> list[Interval]:
+        return [(low, high) for low, high in self.intervals if low < high]
+
+    def intersect(self, other: "Condition") -> "Condition":
+        """The condition that both hold. They must be on one column."""
+        ours, theirs, shared = self.intervals, other.intervals, []
+        i = j = 0
+        while i < len(ours) and j < len(theirs):
+            low, high = max(ours[i][0], theirs[j][0]), min(ours[i][1], theirs[j][1])
+            if low <= high:
+                shared.append((low, high))
+            i, j = i + (ours[i][1] == high), j + (theirs[j][1] == high)
+        return Condition(self.column, shared, self.missing and other.missing)
+
+    def describe(self, schema: Schema, max_values: int | None = None, width: int | None = None) -> str:
+        """In words, listing at most `max_values` values and cutting users' text to `width` characters."""
+        name = printable(schema.name(self.column), width)
+        if self.intervals == ANY_VALUE:
+            return f"{name} is anything" if self.missing else f"{name} is not missing"
+        if not self.intervals and self.missing:
+            return f"{name} is missing"
+
+        def show(value: float) -> str:
+            return value_text(schema, self.column, value, width)
+
+        parts = []
+        for low, high in self.ranges:
+            if low == -math.inf:
+                parts.append(f"{name} <= {show(high)}")
+            elif high == math.inf:
+                parts.append(f"{name} > {show(below(low))}")
+            else:
+                parts.append(f"{show(below(low))} < {name} <= {show(high)}")
+        points = self.points
+        if len(points) == 1:
+            parts.append(f"{name} = {show(points[0])}")
+        elif points or not parts:
+            listed = [show(point) for point in points[:max_values]]
+            if len(listed) < len(points):
+                listed.append(f"... {len(points) - len(listed):,} more")
+            parts.append(f"{name} in {{{', '.join(listed)}}}")
+        return " or ".join(parts) + (" or missing" if self.missing else "")
 
 
-def _positive_class(model: Model, positive: Any) -> int | None:
-    """The position of the class whose rate every node gives; None if each gives its predicted class's."""
-    if positive is None:
-        return 1 if len(model.classes) == 2 else None
-    for position, label in enumerate(model.classes):
-        if isinstance(label, str) == isinstance(positive, str) and label == positive:
-            return position
-    if (text := label_text(positive)) in (texts := class_texts(model)):
-        return texts.index(text)
-    raise ValueError(f"positive must be one of the model's classes, not {positive!r}")
+def below(value: float) -> float:
+    """The next double down: the threshold that an interval starting at `value` lies above."""
+    return math.nextafter(value, -math.inf)
 
 
-class NodeTexts:
-    """What each node of a single tree predicts, and from how many training rows.
+def branches_of(tree: Trees, node: int) -> Iterator[tuple[float, float, int]]:
+    """The lower end, the upper end and the child of each of a node's intervals, ascending."""
+    first, *arrays, _ = tree.branches
+    return zip(*(array[first[node] : first[node + 1]].tolist() for array in arrays), strict=True)
 
-    Attributes:
-        labels: Each node's predicted class, as printable text.
-        positive: The class whose rate every node gives, likewise; None if each gives its own class's.
-        support: Each node's training rows.
-        correct: Those of them that have the predicted class.
-    """
 
-    def __init__(self, model: Model, width: int | None = None, positive: Any = None) -> None:
-        tree, classes = model.tree, [printable(label, width) for label in class_texts(model)]
+def child_conditions(tree: Trees, schema: Schema, node: int) -> dict[int, Condition]:
+    """The condition that leads to each child of a node, in the children's order. Empty for a leaf."""
+    children = range(*tree.first_child[node : node + 2].tolist())
+    if not children:
+        return {}
+    column = int(tree.column[node])
+    is_boolean = int(schema.kinds[column]) == Kind.BOOLEAN
+    intervals: dict[int, list[Interval]] = {child: [] for child in children}
+    for low, high, child in branches_of(tree, node):
+        if is_boolean and [(low, high)] != ANY_VALUE:  # "= True" says more than "> 0.5"
+            intervals[child] += [(value, value) for value in (0.0, 1.0) if low <= value <= high]
+        else:
+            intervals[child].append((low, high))
+    missing = int(tree.branches.missing[node])
+    return {child: Condition(column, intervals[child], child == missing) for child in children}
 
-        def rows_of(wanted: Any) -> NDArray[np.int64]:
-            return np.add.reduceat(tree.count * (tree.count_class == wanted), tree.count_first[:-1])
 
-        correct = rows_of(model.node_classes.repeat(np.diff(tree.count_first)))
-        position = _positive_class(model, positive)
-        self.labels = [classes[predicted] for predicted in model.node_classes.tolist()]
-        self.positive = None if position is None else classes[position]
-        self.support: list[int] = tree.sizes.tolist()
-        self.correct: list[int] = correct.tolist()
-        self._shown: list[int] = self.correct if position is None else rows_of(position).tolist()
-        self._confidence = self._rate = model.node_shares(model.node_classes)
-        if position is not None:
-            self._rate = model.node_shares(np.full(tree.n_nodes, position))
-        is_minority = correct < np.maximum.reduceat(tree.count, tree.count_first[:-1])
-        is_weighted = tree.is_weighted or (model.class_weight != 1).any()
-        self._by_weights = is_minority & (tree.column == LEAF) & is_weighted
-
-    def confidence(self, node: int) -> str:
-        return percent(self._confidence[node])
-
-    def weights_note(self, node: int) -> str:
-        """Empty unless weights made a leaf predict a class that has fewer rows than another."""
-        return ", decided by weights" if self._by_weights[node] else ""
-
-    def summary(self, node: int) -> str:
-        """The probability, after the `positive` class if there is one, and then the training rows.
-
-        It is "72% of 50 rows" if that is also the share of those rows, and else "71.6%; 36 of 50 rows".
-        """
-        rate, shown, support = percent(self._rate[node]), self._shown[node], self.support[node]
-        rate += "" if rate == percent(shown / support) else f"; {shown:,}"
-        rate += f" of {counted(support, 'row')}"
-        return (rate if self.positive is None else f"{self.positive}: {rate}") + self.weights_note(node)
+def leaves_below(tree: Trees) -> list[int]:
+    """The number of leaves at or below each node."""
+    leaves, parent = (tree.column == LEAF).astype(int).tolist(), tree.parent.tolist()
+    for node in range(tree.n_nodes - 1, 0, -1):
+        leaves[parent[node]] += leaves[node]
+    return leaves

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,8 @@ from gpuami.data.columns import factorize_sorted, is_instance
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
-
-if TYPE_CHECKING:
-    from gpuami.tree.model import Model
-    from gpuami.tree.training_set import TrainingSet
+from gpuami.tree.model import Baseline, Model
+from gpuami.tree.training_set import TrainingSet
 
 # A column's bins are its deciles or, if it is unordered, the model's categories; and then these two.
 DECILES, CATEGORY_BINS = 10, 32
@@ -25,44 +23,7 @@ MOST_SAMPLED, FEWEST_SAMPLED = 4096, 256  # rows
 BLOCK_CELLS = 1 << 16
 
 Floats = NDArray[np.float64]
-# A category's real part is its column's position in `Model.columns`, and its imaginary part is its value.
-# NumPy sorts and searches complex numbers in that order, so one call serves all the columns.
-Categories = NDArray[np.complex128]
-
-
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """The k columns that a model tests, as a sample of the training rows had them.
-
-    Attributes:
-        n_sampled: The rows of the sample.
-        shares: Shape (k, N_BINS): the share of them in each bin, or NaN if that is not known. A column's
-            categories take its first bins in turn. `OTHER` has the values that no branch uses.
-        deciles: Shape (k, DECILES - 1): the upper ends of an ordered column's bins. Like thresholds, they
-            lie midway between two values.
-        categories: Those that some branch uses, ascending.
-        n_others: Shape (k,): how many more each column had. For numbers it is an estimate.
-        novelty: Shape (k,): Good and Turing's estimate of the share of later rows that will have a new value.
-    """
-
-    n_sampled: int
-    shares: NDArray[np.float16]
-    deciles: Floats
-    categories: Categories
-    n_others: NDArray[np.int64]
-    novelty: Floats
-
-    @classmethod
-    def blank(cls, model: "Model") -> "Baseline":
-        """What the trees alone tell."""
-        k = len(model.columns)
-        shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
-        return cls(1, shares, deciles, _used_categories(model), np.zeros(k, np.int64), np.zeros(k))
-
-    @property
-    def first_category(self) -> NDArray[np.intp]:
-        """Column i's categories are `first_category[i]:first_category[i + 1]`."""
-        return self.categories.real.searchsorted(np.arange(len(self.shares) + 1))
+Categories = NDArray[np.complex128]  # as in `Baseline.categories`
 
 
 def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
@@ -71,30 +32,27 @@ def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
     return categories
 
 
-def _used_categories(model: "Model") -> Categories:
-    branches, is_unordered = model.trees.branches, ~model.schema.is_ordered
+def blank_baseline(model: Model) -> Baseline:
+    """What the trees alone tell."""
+    branches, is_unordered, k = model.trees.branches, ~model.schema.is_ordered, len(model.columns)
+    used: Any = np.zeros(0, np.complex128)
     if is_unordered[model.columns].any():
         column = model.trees.branch_columns
         if (chosen := is_unordered.take(column) & (branches.low == branches.high)).any():
             values, codes = factorize_sorted(branches.low[chosen])
             pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
-            return as_categories(
-                model.columns.searchsorted(pairs // len(values)), values[pairs % len(values)]
-            )
-    return np.zeros(0, np.complex128)
+            at, codes = np.divmod(pairs, len(values))
+            used = as_categories(model.columns.searchsorted(at), values[codes])
+    shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
+    return Baseline(1, shares, deciles, used, np.zeros(k, np.int64), np.zeros(k))
 
 
+@lru_cache(8)
 def sample_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     """One row from each of `most` equal runs. Golden-ratio offsets keep periodic data from biasing them."""
-    if n_rows <= most:
-        return np.arange(n_rows)
+    most = min(most, n_rows)
     starts = np.arange(most + 1) * n_rows // most
-    return starts[:-1] + ((starts[1:] - starts[:-1]) * _offsets(most)).astype(np.intp)
-
-
-@cache
-def _offsets(count: int) -> Floats:
-    return np.arange(count, dtype=np.float64) * 0.6180339887 % 1
+    return starts[:-1] + (np.diff(starts) * (np.arange(most) * 0.6180339887 % 1)).astype(np.intp)
 
 
 def read_cells(matrix: Matrix, rows: Any, columns: NDArray[Any]) -> NDArray[Any]:
@@ -153,34 +111,36 @@ def count_numbers(cells: NDArray[Any], deciles: Floats) -> NDArray[np.int64]:
     return np.bincount(bins.ravel(), minlength=N_BINS * len(cells)).reshape(-1, N_BINS)
 
 
-def distinct_values(cells: NDArray[Any], columns: NDArray[np.intp]) -> tuple[Categories, NDArray[np.intp]]:
-    """The values that are present in `cells`, which it sorts, and the rows of each."""
+def count_categories(
+    cells: NDArray[Any], at: NDArray[np.intp], known: Categories, counts: Floats, rounded: Any = np.asarray
+) -> tuple[Categories, NDArray[np.intp], NDArray[np.bool_]]:
+    """Fills in `counts[at]` from `cells`, shape (columns, rows), which it sorts.
+
+    Returns the values that are present, the rows of each, and whether, once `rounded`, it is not `known`.
+    """
     _sort(cells)
     n, is_first = cells.shape[1], np.ones(cells.size + 1, bool)
     is_missing, values = np.isnan(cells).ravel(), cells.ravel()
     is_first[1:-1] = (values[1:] != values[:-1]) & ~is_missing[:-1]
     is_first[::n] = True
     (bounds,) = is_first.nonzero()
-    starts, sizes = bounds[:-1], bounds[1:] - bounds[:-1]
-    present = ~is_missing[starts]
-    return as_categories(columns[starts // n], values[starts])[present], sizes[present]
+    present = ~is_missing[bounds[:-1]]
+    starts, sizes = bounds[:-1][present], (bounds[1:] - bounds[:-1])[present]
+    found = as_categories(owner := at[starts // n], values[starts])
+    place, end = (known.searchsorted(rounded(found), side) for side in ("left", "right"))
+    bins = np.where(place < end, (place - known.real.searchsorted(owner)) % CATEGORY_BINS, OTHER)
+    np.add.at(counts, (owner, bins), sizes)
+    counts[at, MISSING] = n - counts[at].sum(axis=1)
+    return found, sizes, bins == OTHER
 
 
-def category_bins(values: Categories, known: Categories) -> NDArray[np.intp]:
-    """The bin of each value."""
-    at = known.searchsorted(values)
-    is_known = known.searchsorted(values, "right") > at
-    return np.where(is_known, (at - known.real.searchsorted(values.real)) % CATEGORY_BINS, OTHER)
-
-
-def summarised(model: "Model", training: "TrainingSet", read: Callable[[Any, Any], NDArray[Any]]) -> "Model":
+def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], NDArray[Any]]) -> Model:
     """A newly grown model with its baseline, and `trimmed`. `read` is `read_columns` of its table."""
     rows = training.weighting.listed if training.weighting else training.rows
-    baseline, columns = Baseline.blank(model), model.columns
+    baseline, columns = blank_baseline(model), model.columns
     # The sample shrinks as the tested columns grow, so that it costs little beside finding them.
-    sample = rows[
-        sample_rows(len(rows), max(int(MOST_SAMPLED / math.sqrt(len(columns) or 1)), FEWEST_SAMPLED))
-    ]
+    most = max(int(MOST_SAMPLED / math.sqrt(len(columns) or 1)), FEWEST_SAMPLED)
+    sample = rows[sample_rows(len(rows), most)]
     n, is_ordered, counts = len(sample), model.schema.is_ordered[columns], np.zeros(baseline.shares.shape)
     for part in pieces(len(columns), BLOCK_CELLS // n):
         cells, at = read(sample, columns[part]), np.arange(part.start, part.stop)
@@ -188,28 +148,23 @@ def summarised(model: "Model", training: "TrainingSet", read: Callable[[Any, Any
             numbers = cells if len(ordered) == len(at) else cells[is_ordered[part]]
             baseline.deciles[ordered], counts[ordered] = find_deciles(numbers)
         if len(unordered := at[~is_ordered[part]]):
-            values, sizes = distinct_values(cells[~is_ordered[part]], unordered)
-            owner, bins = values.real.astype(np.intp), category_bins(values, baseline.categories)
-            np.add.at(counts, (owner, bins), sizes)
-            counts[unordered, MISSING] = n - counts[unordered].sum(axis=1)
-            baseline.novelty[unordered] = (np.bincount(owner, sizes == 1, len(columns))[unordered] + 1) / (
-                n + 1
-            )
+            values, known = cells[~is_ordered[part]], baseline.categories
+            found, sizes, is_other = count_categories(values, unordered, known, counts)
+            owner, is_single = found.real.astype(np.intp), sizes == 1
+            n_single = np.bincount(owner, is_single, len(columns))[unordered]
+            baseline.novelty[unordered] = (n_single + 1) / (n + 1)
             # A value that the sample has once stands for others that it lacks.
-            np.add.at(baseline.n_others, owner, (bins == OTHER) * np.where(sizes == 1, len(rows) // n, 1))
+            np.add.at(baseline.n_others, owner, is_other * np.where(is_single, len(rows) // n, 1))
     baseline.shares[:] = counts / n
-    return trimmed(model, replace(baseline, n_sampled=n))
+    return trimmed(replace(model, baseline=replace(baseline, n_sampled=n)))
 
 
-def trimmed(model: "Model", baseline: Baseline) -> "Model":
-    """The model with that baseline, and with only the words and other facts that prediction needs."""
+def trimmed(model: Model) -> Model:
+    """The model with a baseline, and with only the words and other facts that prediction needs."""
     schema, trees, columns = model.schema.only(model.columns), model.trees, model.columns
-    categories, n_others, first = (
-        baseline.categories.copy(),
-        baseline.n_others.copy(),
-        baseline.first_category,
-    )
-    renumbered = {}
+    baseline = model.baseline or blank_baseline(model)
+    categories, n_others = baseline.categories.copy(), baseline.n_others.copy()
+    first, renumbered = baseline.first_category, {}
     for column, words in schema.vocabularies.items():
         if words:
             at = columns.searchsorted(column)

@@ -14,11 +14,11 @@ from gpuami.data.schema import DURATION, RULES, UNIT_SIGNS, Kind, Schema
 from gpuami.devices.idioms import lengths
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP
-from gpuami.tree.baseline import Baseline
-from gpuami.tree.model import Model
+from gpuami.tree.model import Baseline, Model
 from gpuami.tree.params import ALGORITHM_PARAMS
 
 MAX_ROWS = 2**53  # counts are exact as doubles up to here
+UNEVEN = "the arrays' lengths disagree"
 
 
 def require(holds: Any, fault: str) -> None:
@@ -29,21 +29,17 @@ def require(holds: Any, fault: str) -> None:
 
 def check_model(model: Model) -> None:
     """Raise a `ValueError` that names the first fault."""
-    trees = model.trees
-    _check_lengths(trees)
-    _check_settings(model, len(trees))
+    _check_lengths(model.trees)
+    _check_settings(model)
     _check_schema(model.schema)
     _check_meanings(model.schema)
-    _check_links(trees, model.schema.n_columns)
-    _check_intervals(trees, model.schema)
-    _check_counts(trees, len(model.classes))
-    n_tested = len(model.columns)
+    _check_links(model.trees, model.schema.n_columns)
+    _check_intervals(model.trees, model.schema)
+    _check_counts(model.trees, len(model.classes))
     if model.baseline:
-        _check_baseline(model.baseline, n_tested)
-    if model.earned is not None:
-        require(
-            len(model.earned) == n_tested and np.isfinite(model.earned).all(), "the importances are wrong"
-        )
+        _check_baseline(model.baseline, len(model.columns))
+    if (earned := model.earned) is not None:
+        require(len(earned) == len(model.columns) and np.isfinite(earned).all(), "the importances are wrong")
 
 
 def _check_baseline(b: Baseline, n_tested: int) -> None:
@@ -60,13 +56,15 @@ def _is_number(value: Any, most: float) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and 0 <= float(value) <= most
 
 
-def is_texts(values: Any) -> bool:
-    return isinstance(values, list) and all(isinstance(value, str) for value in values)
+def is_texts(values: Any, length: int | None = None) -> bool:
+    is_list = isinstance(values, list) and length in (None, len(values))
+    return is_list and all(isinstance(value, str) for value in values)
 
 
-def _check_settings(model: Model, n_trees: int) -> None:
+def _check_settings(model: Model) -> None:
+    is_forest, n_trees = model.algorithm == "forest", len(model.trees)
     require(model.algorithm in ALGORITHM_PARAMS, "the algorithm is unknown")
-    require(n_trees == 1 or (n_trees > 1 and model.algorithm == "forest"), "the number of trees is wrong")
+    require(n_trees == 1 or (n_trees > 1 and is_forest), "the number of trees is wrong")
     classes, weight = model.classes, model.class_weight
     require(classes.ndim == 1 and len(classes) > 0, "there are no classes")
     if classes.dtype.kind == "U":
@@ -75,17 +73,11 @@ def _check_settings(model: Model, n_trees: int) -> None:
     require(weight.shape == classes.shape, "the class weights do not match the classes")
     require(np.isfinite(weight) & (weight >= 0), "a class weight is negative or not finite")
     if (factors := model.calibration) is not None:
-        require(
-            n_trees == 1 and model.algorithm != "forest" and factors.shape == classes.shape,
-            "it cannot be calibrated",
-        )
+        require(not is_forest and factors.shape == classes.shape, "it cannot be calibrated")
         require(np.isfinite(factors) & (factors > 0), "a factor of calibration is out of range")
     require(_is_number(model.shrinkage, MAX_ROWS), "the shrinkage is out of range")
     require(_is_number(model.rare_rows, MAX_ROWS), "the rows for rare classes are out of range")
-    spelled = model.spellings
-    require(
-        spelled is None or (is_texts(spelled) and len(spelled) == len(classes)), "the spellings are wrong"
-    )
+    require(model.spellings is None or is_texts(model.spellings, len(classes)), "the spellings are wrong")
     require(isinstance(model.params, dict), "the parameters have no names")
     require(isinstance(model.target, str | None), "the target's name is not text")
     accuracy = model.out_of_bag_accuracy
@@ -95,16 +87,13 @@ def _check_settings(model: Model, n_trees: int) -> None:
 def _check_schema(schema: Schema) -> None:
     require(schema.kinds <= max(Kind), "a column's kind is unknown")
     require(len(schema.categorical) == schema.n_columns, "the categorical flags do not match the columns")
-    if schema.names is not None:
-        require(is_texts(schema.names) and len(schema.names) == schema.n_columns, "the names are wrong")
+    require(schema.names is None or is_texts(schema.names, schema.n_columns), "the names are wrong")
     text = np.flatnonzero(schema.kinds == Kind.TEXT)
     require([type(column) is int for column in schema.vocabularies], "a text column has no position")
     require(schema.categorical[text], "a text column is not categorical")
     require(set(schema.vocabularies) == set(text.tolist()), "the vocabularies do not match the text columns")
-    require(
-        all(is_texts(v) and all(a < b for a, b in pairwise(v)) for v in schema.vocabularies.values()),
-        "a vocabulary is not sorted, distinct text",
-    )
+    for words in schema.vocabularies.values():
+        require(is_texts(words) and all(a < b for a, b in pairwise(words)), "a vocabulary is not sorted text")
 
 
 def _check_meanings(schema: Schema) -> None:
@@ -140,14 +129,11 @@ def _is_year(value: Any) -> bool:
 def _check_lengths(s: Trees) -> None:
     """This comes first: once lengths agree with the arrays, they are safe to allocate by."""
     first, low, high, child, missing = s.branches
-    require(
-        [len(array) == s.n_nodes for array in (s.column, missing, s.adjusted_gain)],
-        "the arrays' lengths disagree",
-    )
+    require([len(each) == s.n_nodes for each in (s.column, missing, s.adjusted_gain)], UNEVEN)
     for bounds, least, arrays in (first, 0, (low, high, child)), (s.count_first, 1, (s.count_class, s.count)):
-        require(len(bounds) == s.n_nodes + 1 and bounds[0] == 0, "the arrays' lengths disagree")
+        require(len(bounds) == s.n_nodes + 1 and bounds[0] == 0, UNEVEN)
         require((bounds[1:] >= least) & (lengths(bounds) >= least), "a node is empty")
-        require([len(array) == bounds[-1] for array in arrays], "the arrays' lengths disagree")
+        require([len(array) == bounds[-1] for array in arrays], UNEVEN)
 
 
 def _check_links(s: Trees, n_columns: int) -> None:
@@ -184,14 +170,9 @@ def _check_counts(s: Trees, n_classes: int) -> None:
     owner = np.arange(s.n_nodes).repeat(s.n_classes)
     require((s.count_class >= 0) & (s.count_class < n_classes), "a node counts a class that does not exist")
     require((np.diff(s.count_class) > 0) | (np.diff(owner) > 0), "a node's classes are out of order")
-    require(
-        (len(s.effective), len(s.scale)) in ((0, 0), (len(s.count), s.n_nodes)),
-        "the weights' lengths disagree",
-    )
-    require(
-        all(((part > 1e-30) & (part <= MAX_ROWS)).all() for part in (s.effective, s.scale)),
-        "a weight is out of range",
-    )
+    require((len(s.effective), len(s.scale)) in ((0, 0), (len(s.count), s.n_nodes)), UNEVEN)
+    for weights in s.effective, s.scale:
+        require((weights > 1e-30) & (weights <= MAX_ROWS), "a weight is out of range")
     require(s.count >= 1, "a count is not positive")
     require(np.bincount(owner, s.count) <= MAX_ROWS, "a node has too many rows")
     require(np.isfinite(s.adjusted_gain), "a split's adjusted gain is not finite")

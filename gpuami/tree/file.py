@@ -24,10 +24,10 @@ from gpuami.devices.memory import Budget
 from gpuami.devices.trees import Trees, stored_fields
 from gpuami.files.atomic import atomic_write
 from gpuami.rules.common import Branches
-from gpuami.tree.baseline import DECILES, N_BINS, Baseline
+from gpuami.tree.baseline import DECILES, N_BINS
 from gpuami.tree.checks import check_model, require
 from gpuami.tree.migration import completed, upgrade
-from gpuami.tree.model import Model
+from gpuami.tree.model import Baseline, Model
 
 FORMAT = 3
 HEADER = "model.json"

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuami.data.schema import RULES, Kind
 from gpuami.devices.idioms import offsets
-from gpuami.tree.baseline import MISSING, OTHER, Baseline
+from gpuami.tree.baseline import MISSING, OTHER, blank_baseline
 from gpuami.tree.checks import require
 from gpuami.tree.model import Model
 
@@ -30,7 +30,7 @@ def completed(model: Model, header: dict[str, Any], members: dict[str, bytes]) -
     if not header["has_gap_shares"]:
         return model
     # It recorded how often each column was missing, and every word. That tells a broken file, but no index.
-    baseline = Baseline.blank(model)
+    baseline = blank_baseline(model)
     shares = np.frombuffer(members["gap_shares"], "<f8").clip(0, 1)
     baseline.shares[:, MISSING], baseline.novelty[:] = shares.reshape(2, len(model.columns))
     n_words = np.array([len(model.schema.vocabularies.get(j, ())) or -1 for j in model.columns.tolist()])

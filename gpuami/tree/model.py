@@ -14,7 +14,6 @@ from gpuami.devices.numpy.probabilities import node_probabilities, probabilities
 from gpuami.devices.trees import Trees, stored_fields
 from gpuami.rules.common import LEAF
 from gpuami.rules.probabilities import Smoothing
-from gpuami.tree.baseline import Baseline
 
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
 
@@ -28,6 +27,35 @@ def reweighted(shares: NDArray[np.float64], factors: NDArray[np.float64]) -> NDA
 
 class NoImportancesError(AttributeError, ValueError):
     """To scikit-learn's `hasattr`, a forest without importances simply has none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The k columns that a model tests, as a sample of the training rows had them.
+
+    Attributes:
+        n_sampled: The rows of the sample.
+        shares: Shape (k, N_BINS): the share of them in each bin, or NaN if that is not known. A column's
+            categories take its first bins in turn. `OTHER` has the values that no branch uses.
+        deciles: Shape (k, DECILES - 1): the upper ends of an ordered column's bins. Like thresholds, they
+            lie midway between two values.
+        categories: Those that some branch uses, ascending. The real part is a position in `Model.columns`,
+            and the imaginary part a value. NumPy sorts and searches in that order, so one call serves all.
+        n_others: Shape (k,): how many more each column had. For numbers it is an estimate.
+        novelty: Shape (k,): Good and Turing's estimate of the share of later rows that will have a new value.
+    """
+
+    n_sampled: int
+    shares: NDArray[np.float16]
+    deciles: NDArray[np.float64]
+    categories: NDArray[np.complex128]
+    n_others: NDArray[np.int64]
+    novelty: NDArray[np.float64]
+
+    @property
+    def first_category(self) -> NDArray[np.intp]:
+        """Column i's categories are `first_category[i]:first_category[i + 1]`."""
+        return self.categories.real.searchsorted(np.arange(len(self.shares) + 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +119,6 @@ class Model:
     @property
     def smoothing(self) -> Smoothing:
         return Smoothing(len(self.classes), float(self.shrinkage), float(self.rare_rows))
-
-    @cached_property
-    def known_baseline(self) -> Baseline:
-        return self.baseline or Baseline.blank(self)
 
     @property
     def n_rows(self) -> int:

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import adjusted_mutual_info_score, mutual_info_score
 
+from bench.clock import markdown
 from bench.studies import WEATHER, bias_study, weather_scores
 from gpuami.api.predict import predict
 from gpuami.api.training import train
@@ -14,10 +15,10 @@ PAGE = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
 
 def test_weather_scores_are_scikit_learns_and_the_pages():
     table = weather_scores()
-    for name, _, gain, ami in table.rows:
+    for name, _, gain, ami in zip(*table.columns, strict=True):
         assert gain == f"{mutual_info_score(y, X[name]):z.3f}"
         assert ami == f"{adjusted_mutual_info_score(y, X[name], average_method='max'):z.3f}"
-    assert table.render("markdown") in PAGE
+    assert markdown(table) in PAGE
 
 
 def test_id3_splits_on_clothing_and_aid3_finds_the_rule():
@@ -33,7 +34,7 @@ def test_id3_splits_on_clothing_and_aid3_finds_the_rule():
 
 
 def test_gain_always_picks_the_noise_of_most_values_and_ami_does_not():
-    shares = {row[0]: list(map(float, row[1:])) for row in bias_study(25).rows}
+    shares = {row[0]: list(map(float, row[1:])) for row in zip(*bias_study(25).columns, strict=True)}
     assert shares["Gain (ID3)"] == [0, 0, 0, 0, 100, 0]
     assert shares["AMI (AID3)"][4] <= 60
     assert shares["Default tree"][5] >= 60

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gpuami.cli.batch.plan import plan
-from gpuami.cli.batch.runner import run_step
+from gpuami.cli.batch.runner import run_item
 
 PIPELINE = """
 [defaults]
@@ -98,11 +98,11 @@ def test_a_failure_stops_only_the_jobs_that_need_it(batch):
     assert "empty" in records[0]["error"] and "job 3" in records[6]["error"]
 
 
-def test_steps_can_run_in_another_place(batch, monkeypatch):
-    steps = pickle.loads(pickle.dumps(plan(Path("jobs.toml"), Path("journal"))))
-    assert [step.needs for step in steps[3:]] == [(), (1,), (2,), (3,)]
+def test_items_can_run_in_another_place(batch, monkeypatch):
+    items = pickle.loads(pickle.dumps(plan(Path("jobs.toml"), Path("journal"))))
+    assert [item.needs for item in items[3:]] == [(), (1,), (2,), (3,)]
     monkeypatch.chdir("data")
-    assert run_step(steps[0])["result"]["leaves"] == 2 and Path("../models/a-1.gpuami").is_file()
+    assert run_item(items[0])["result"]["leaves"] == 2 and Path("../models/a-1.gpuami").is_file()
 
 
 def test_toml_values_become_options(loans):
@@ -113,7 +113,7 @@ def test_toml_values_become_options(loans):
         b"data = ['*', 'iris']\r\nmax-depth = false\r\nno_prune = true\r\nheader = false\r\n"
         b"class_weight = { 'x,y' = 2.5 }"
     )
-    first, second = (step.job for step in plan(Path("odd [1]/jobs.toml"), Path("journal")))
+    first, second = (item.job for item in plan(Path("odd [1]/jobs.toml"), Path("journal")))
     assert (first.data, second.data) == (str(Path("odd [1]/a.csv").resolve()), "iris")
     assert first.learner.settings == {"prune": False, "class_weight": {"x,y": 2.5}}
     assert (first.reading.ignore, first.reading.header) == (("a,b", "4"), False)
@@ -195,8 +195,8 @@ def test_any_value_in_any_place_is_planned_or_refused(batch):
         edited[at] = f"{key} = {rng.choice(values)}"
         Path("jobs.toml").write_text("\n".join(edited))
         with suppress(ValueError):
-            steps = plan(Path("jobs.toml"), Path("journal"))
-            outputs = [path for step in steps for path in step.job.outputs]
+            items = plan(Path("jobs.toml"), Path("journal"))
+            outputs = [path for item in items for path in item.job.outputs]
             assert len(set(outputs)) == len(outputs) and all(Path(path).is_absolute() for path in outputs)
             planned += 1
     assert 0 < planned < 300

@@ -2,22 +2,25 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 from gpuami import devices
 from gpuami.cli import main
-from gpuami.cli.bench import Workload
-from gpuami.cli.measuring import timer, timing
-from gpuami.cli.measuring.figures import time_curves
-from gpuami.cli.measuring.timing import Race, sweeps
-from gpuami.devices import DeviceError, Hardware
+from gpuami.cli.measuring import timer
+from gpuami.cli.measuring.bench import BenchCommand, time_curves
+from gpuami.devices import DeviceError
 
 TINY = ["--rows", "64", "--columns", "4", "--depth", "2", "--repeats", "1"]
 
 
 def run(*arguments):
     return CliRunner().invoke(main, ["bench", *map(str, arguments)])
+
+
+def timings_of(*arguments):
+    return json.loads(run(*arguments, "--json").stdout)["timings"]
 
 
 @pytest.fixture
@@ -46,28 +49,28 @@ def test_each_device_agrees_with_cpu_and_only_a_gpu_has_a_transfer(device):
 
 def test_costs_are_differences_between_kinds_of_call(device, monkeypatch):
     """A made-up clock charges 1 to compute, 0.25 more for a host array and 8 more for a first call."""
-    clock, seen = [0.0], set()
+    clock, seen, honest = [0.0], set(), BenchCommand.call
 
     def pretend(self, task, problem, hardware):
-        clock[0] += (
-            1 + 0.25 * isinstance(problem.matrix, np.ndarray) + 8 * (task not in seen and device != "numpy")
-        )
-        seen.add(task)
-        return np.zeros(4)
+        is_first = (task, hardware.device) not in seen and hardware.device != "numpy"
+        clock[0] += 1 + 0.25 * isinstance(problem.matrix, np.ndarray) + 8 * is_first
+        seen.add((task, hardware.device))
+        return np.zeros(4) if task != "fit" else honest(self, task, problem, hardware)
 
     monkeypatch.setattr(timer, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(Race, "run", pretend)
-    found = next(Race([Hardware(device)], 2, 3).measure(Workload(rows=64, columns=4).make()[0]))
+    monkeypatch.setattr(BenchCommand, "call", pretend)
+    found = timings_of(*TINY, "--points", "1", "--device", device)[device != "cpu"]
     expected = {"numpy": (None, None, 1.25), "cpu": (8, None, 1.25), "cuda": (8, 0.25, 1)}[device]
-    assert (found.total, found.compile, found.transfer, found.compute) == (1.25, *expected)
+    assert [found[key] for key in ("total", "compile", "transfer", "compute")] == [1.25, *expected]
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse"])
 def test_a_sweep_changes_one_size_at_a_time(kind):
-    problem, relabel = Workload(kind, rows=64, columns=20, classes=4).make()
-    assert np.bincount(problem.labels).tolist() == [16] * 4
-    assert [(axis, *make().shape.values()) for axis, make in sweeps(problem, 3, relabel)] == [
-        *(("rows", n, 20, len(set(problem.labels[:: 64 // n]))) for n in (4, 16)),
+    sizes = "--rows", 64, "--columns", 20, "--classes", 4, "--points", 3
+    timings = timings_of("--kind", kind, *sizes, "--depth", 1, "--repeats", 1, "--device", "cpu")[::3]
+    shapes = [(t["axis"], t["rows"], t["columns"], t["classes"]) for t in timings]
+    assert [shape[:3] for shape in shapes[:3]] == [(None, 64, 20), ("rows", 4, 20), ("rows", 16, 20)]
+    assert shapes[3:] == [
         *(("columns", 64, d, 4) for d in (1, 5)),
         *(("classes", 64, 20, k) for k in (2, 16)),
     ]
@@ -79,7 +82,7 @@ def test_a_file_gives_a_table_json_and_a_plot_and_an_absent_device_its_reason(tm
     assert "cuda: not timed, since there is no driver" in result.stderr
     record = json.loads((tmp_path / "bench.json").read_text())
     assert (record["agree"], record["unavailable"]) == (True, {"cuda": "there is no driver"})
-    timings = [timing.Timing(**found) for found in record["timings"]]
+    timings = list(pd.DataFrame(record["timings"], dtype=object).itertuples())
     assert [(t.axis, t.rows, t.columns, t.classes) for t in timings[::6]] == [
         (None, 150, 4, 3),
         ("rows", 37, 4, 3),
@@ -89,14 +92,14 @@ def test_a_file_gives_a_table_json_and_a_plot_and_an_absent_device_its_reason(tm
     row = ["rows", "37", *(f"{1000 * t.total:,.1f}" for t in timings[6:12])]
     assert row in map(str.split, result.stdout.splitlines())
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
-    fit_by_rows = time_curves(timings).axes[3].lines[1]
+    fit_by_rows = time_curves(pd.DataFrame(record["timings"])).axes[3].lines[1]
     assert fit_by_rows.get_label() == "numpy"
     assert fit_by_rows.get_xydata().tolist() == [[37, timings[9].total], [150, timings[3].total]]
 
 
 @pytest.mark.parametrize("task", ["score", "fit", "interactions"])
 def test_a_disagreement_is_a_failure(task, monkeypatch):
-    honest = Race.run
+    honest = BenchCommand.call
 
     def spoil(self, name, problem, hardware):
         result = honest(self, name, problem, hardware)
@@ -106,7 +109,7 @@ def test_a_disagreement_is_a_failure(task, monkeypatch):
             return np.nextafter(result, 9)
         return replace(result, branches=result.branches._replace(high=np.nextafter(result.branches.high, 9)))
 
-    monkeypatch.setattr(Race, "run", spoil)
+    monkeypatch.setattr(BenchCommand, "call", spoil)
     result = run(*TINY, "--points", "1", "--device", "numpy", "--json")
     assert (result.exit_code, json.loads(result.stdout)["agree"]) == (1, False)
     assert f"Error: results differ: {task} on numpy" in result.stderr

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +9,9 @@ from scipy import stats
 from gpuami.api.predict import predict
 from gpuami.api.training import train
 from gpuami.cli import main
-from gpuami.cli.measuring import comparison, summary
-from gpuami.cli.measuring.comparison import ALGORITHMS, TRIAL_COLUMNS, compare
-from gpuami.cli.measuring.figures import learning_curves
-from gpuami.cli.measuring.problem import Problem
+from gpuami.cli.measuring import Problem
+from gpuami.cli.measuring import compare as comparison
+from gpuami.cli.measuring.compare import ALGORITHMS, TRIAL_COLUMNS, compare, learning_curves
 from gpuami.devices import Hardware
 from gpuami.files.reading import read_training
 
@@ -68,7 +69,7 @@ def test_processes_change_nothing_but_the_times(monkeypatch):
 
 def test_cells_hold_means_sample_variances_and_median_times(made_up):
     trials, accuracy = made_up
-    cells = summary.cells(trials)
+    cells = comparison.cells(trials)
     np.testing.assert_allclose(cells["accuracy"], accuracy.mean(axis=2).ravel())
     np.testing.assert_allclose(cells["variance"], accuracy.var(axis=2, ddof=1).ravel())
     assert cells["seconds"].tolist() == [1, 2, 3, 4, 5] * 6
@@ -76,7 +77,7 @@ def test_cells_hold_means_sample_variances_and_median_times(made_up):
 
 def test_intervals_are_those_of_a_paired_t_test(made_up):
     trials, accuracy = made_up
-    found = summary.differences(trials).query("algorithm == 'ami' and rival == 'c45'")
+    found = comparison.differences(trials).query("algorithm == 'ami' and rival == 'c45'")
     for table, rows, paired in [
         ("y", 200, accuracy[1, 1]),
         ("x", "all", accuracy[2].mean(axis=0)),
@@ -89,7 +90,10 @@ def test_intervals_are_those_of_a_paired_t_test(made_up):
 
 def test_tables_and_curves_put_each_figure_under_its_own_name(made_up):
     trials, accuracy = made_up
-    means, variances, leaves, times, aid3, default, tally = summary.tables(trials)
+    means, variances, leaves, times, aid3, default, tally = (
+        SimpleNamespace(header=each.header, rows=list(map(list, zip(*each.columns, strict=True))))
+        for each in comparison.listings(trials)
+    )
     assert means.header == ["Table", "Rows", "AID3", "ID3", "C4.5", "CART", "Default"]
     assert means.rows[1] == ["z", "200", *(f"{100 * a:.2f}" for a in accuracy[0, 1].mean(axis=0))]
     assert means.rows[-1][2:] == [f"{100 * a:.2f}" for a in accuracy.mean(axis=(0, 1, 2))]
@@ -105,7 +109,7 @@ def test_tables_and_curves_put_each_figure_under_its_own_name(made_up):
     assert (against_id3["Cells: more accurate"], against_id3["Cells: less accurate"]) == ("6", "0")
     assert (against_id3["Cells: trains in less time"], against_id3["Time, as a multiple"]) == ("6", "0.50")
 
-    panels = learning_curves(summary.cells(trials)).axes
+    panels = learning_curves(comparison.cells(trials)).axes
     assert [ax.get_title("left") for ax in panels] == ["z", "y", "x"]
     [line] = (line for line in panels[2].lines if line.get_label() == "CART")
     np.testing.assert_allclose(line.get_ydata(), 100 * accuracy[2, :, :, 3].mean(axis=1))

@@ -9,7 +9,6 @@ import pytest
 from bed_reader import to_bed
 
 import gpuami
-from gpuami.cli.tables import Table
 
 
 def frame(result):
@@ -118,13 +117,6 @@ def test_a_measurement_is_a_quantity_and_many_whole_numbers_have_a_trend(run, lo
 )
 def test_wrong_calls_are_explained(refusal, options, code, message):
     assert message in refusal(f"rank loans.csv {options}", code)
-
-
-def test_a_table_by_columns_is_the_table_by_rows():
-    header, rows = ["name", "p"], [("=a,b", 1e-30), ("", 0.5)]
-    by_columns = Table(header, formats={"p": ".2g"}, columns=list(map(list, zip(*rows, strict=True))))
-    assert by_columns.render("csv") == Table(header, rows).render("csv") == 'name,p\n"\'=a,b",1e-30\n"",0.5'
-    assert by_columns.render() == "name      p\n=a,b  1e-30\n        0.5"
 
 
 def test_chromosome_x_is_tested_within_the_sexes(run):

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from gpuami.cli.folds import make_folds
-from gpuami.cli.metrics import measure, top_decile_lift
+from gpuami.cli.validation import Trial, divide_rows, top_decile_lift
 from gpuami.data.labels import match_labels
+
+
+def measure(truth, predicted, shares, *rest):
+    return Trial(truth, predicted, shares, np.ones(len(truth)), *rest).measure()
 
 
 def test_many_classes_agree_with_scikit_learn():
@@ -50,10 +53,11 @@ def test_the_top_decile_takes_its_share_of_a_leaf_that_it_cuts():
 def test_folds_keep_groups_whole_and_classes_even():
     groups = np.arange(240) // 4
     classes = (groups % 5 == 0).astype(int)
-    folds = make_folds(classes, 4, 0, np.array([f"g{group}" for group in groups], object))
-    assert sorted(np.concatenate([test for _, test in folds])) == list(range(240))
-    for train, test in folds:
-        assert not set(groups[train]) & set(groups[test]) and classes[test].sum() == 12
+    names = np.array([f"g{group}" for group in groups], object)
+    folds = np.array(list(divide_rows(classes, np.ones(240, int), 4, 0, names)))
+    assert (folds.sum(axis=0) == 1).all()
+    for is_tested in folds > 0:
+        assert not set(groups[is_tested]) & set(groups[~is_tested]) and classes[is_tested].sum() == 12
 
 
 @pytest.mark.parametrize(

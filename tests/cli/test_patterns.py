@@ -1,6 +1,7 @@
 import pytest
 
-from gpuami.cli.patterns import find_files, stem
+from gpuami.cli.batch.plan import find_files
+from gpuami.cli.job import stem
 
 NAMES = ["a.csv", "b.txt", ".c.csv", "d/a.csv", "d/e/f.csv", ".g/a.csv"]
 
@@ -18,7 +19,7 @@ NAMES = ["a.csv", "b.txt", ".c.csv", "d/a.csv", "d/e/f.csv", ".g/a.csv"]
 )
 def test_planned_files_match_as_they_will_once_written(tmp_path, pattern, expected):
     paths, expected = [tmp_path / name for name in NAMES], [str(tmp_path / name) for name in expected]
-    assert find_files(str(tmp_path / pattern), map(str, paths)) == expected
+    assert find_files(str(tmp_path / pattern), list(map(str, paths))) == expected
     for path in paths:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuami.cli.command import click_command
-from gpuami.cli.group import COMMANDS
+from gpuami.cli.command import COMMANDS, click_command
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_training
 

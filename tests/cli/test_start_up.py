@@ -1,6 +1,6 @@
 import pytest
 
-from gpuami.cli.group import COMMANDS
+from gpuami.cli.command import COMMANDS
 
 HEAVY = {
     "sklearn",

@@ -7,7 +7,7 @@ import pytest
 from sklearn import metrics
 
 import gpuami
-from gpuami.cli import folds
+from gpuami.cli import validation
 
 ON = "--target repaid --device numpy"
 
@@ -110,11 +110,9 @@ def test_bad_amounts_are_refused(refusal, cell, option, message):
 
 @pytest.mark.parametrize("groups", [None, np.arange(40) // 2])
 def test_each_repeat_is_tested_once_and_never_in_its_own_training(monkeypatch, groups):
-    monkeypatch.setattr(folds, "MOST_LISTED", 1000)
+    monkeypatch.setattr(validation, "MOST_LISTED", 1000)
     frequencies, tested = np.arange(1, 41) ** 4, np.zeros(40)
-    for train, test in folds.divide_rows(np.arange(40) % 2, frequencies, 4, 0, groups):
-        trained, held_out = (np.bincount(*part, minlength=40) for part in (train, test))
-        assert (trained + held_out == frequencies).all()
+    for held_out in validation.divide_rows(np.arange(40) % 2, frequencies, 4, 0, groups):
         assert held_out[-1] / frequencies[-1] in (
             [pytest.approx(0.25, abs=0.01)] if groups is None else [0, 1]
         )

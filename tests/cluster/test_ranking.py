@@ -22,7 +22,7 @@ SPREAD, STRATA = da.from_array(X, (60, 4)), np.arange(200) % 2
 )
 def test_workers_rank_their_own_columns(client, monkeypatch, y, options):
     expected = rank_features(X, y, device="numpy", **options)
-    monkeypatch.setattr("gpuami.api.ranking.examine", None)
+    monkeypatch.setattr("gpuami.api.scoring.examine", None)
     assert rank_features(SPREAD, y, device="numpy", **options).equals(expected)
 
 

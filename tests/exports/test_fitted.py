@@ -50,7 +50,7 @@ def test_a_saved_tree_and_its_exports_agree_with_predict(name, settings, databas
     query = exports.to_sql(model, dialect=database.dialect)
     assert database.first_column(query) == estimator.predict(rows).tolist()
 
-    nodes, text = apply(model, rows), exports.to_text(model)
+    nodes, text = apply(model, rows)[:, 0], exports.to_text(model)
     for node, path in zip(nodes, exports.explain(model, nodes), strict=True):
         assert model.tree.levels[len(path)].start <= node < model.tree.levels[len(path)].stop
         assert all(f"-- {test} " in text for test in path)

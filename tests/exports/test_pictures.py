@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -8,8 +9,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from gpuami import exports
-from gpuami.exports.drawing import tidy_rows
-from gpuami.exports.outline import outline
+from gpuami.exports.pictures import tidy_rows
 from tests.exports import handmade
 from tests.exports.handmade import every_form, model_of, points
 
@@ -78,16 +78,15 @@ def test_the_layout_is_tidy(seed):
 @pytest.mark.parametrize("max_nodes", [1, 2, 7, 31])
 def test_a_cut_tree_accounts_for_every_leaf(max_nodes):
     model = handmade.random_model(8, depth=8)
-    entries = outline(model, 5, max_nodes)
-    shown = [entry.node for entry in entries if not entry.note]
-    hidden = sum(int(entry.note.split()[1]) for entry in entries if entry.note)
-    assert max_nodes - 1 <= len(shown) <= max_nodes
-    assert hidden + np.count_nonzero(model.tree.column[shown] < 0) == model.tree.n_leaves
+    dot = exports.to_dot(model, 5, max_nodes)
+    hidden = sum(map(int, re.findall(r"\.\.\. (\d+) more lea", dot)))
+    assert max_nodes - 1 <= dot.count("fillcolor") <= max_nodes
+    assert hidden + len(re.findall('fillcolor="(?!#ffffff)', dot)) == model.tree.n_leaves
 
 
-def test_a_notebook_shows_the_largest_branches_of_a_wide_split():
+def test_a_cut_tree_shows_the_largest_branches_of_a_wide_split():
     root = points(0, {v: v for v in range(1000)}, [{v: v + 1} for v in range(1000)])
-    texts = svg_texts(exports.notebook_display(model_of(root, classes=range(1000)))["image/svg+xml"])
+    texts = svg_texts(exports.to_svg(model_of(root, classes=range(1000)), max_nodes=31))
     assert [text for text in texts if text.startswith("x")] == [f"x = {v}" for v in range(992, 1000)]
     assert texts[-1] == "... 992 more leaves"
 

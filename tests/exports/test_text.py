@@ -10,8 +10,8 @@ from gpuami import exports
 from gpuami.data.labels import label_text
 from gpuami.data.schema import Kind
 from gpuami.exports import explain, to_rules, to_text
-from gpuami.exports.conditions import child_conditions
-from gpuami.exports.wording import date_text, percent
+from gpuami.exports.text import percent
+from gpuami.exports.wording import child_conditions, date_text
 from tests.exports import handmade
 from tests.exports.handmade import INF, above, every_form, model_of, points, threshold
 
@@ -92,7 +92,7 @@ def test_two_classes_show_one_rate_throughout_and_where_weights_decided():
         ]
         assert export(model).count("decided by weights") == 1
     assert to_text(every_form(), 0, positive="it's").startswith("all rows  (it's: 28.3% of 46 rows)")
-    with pytest.raises(ValueError, match="positive must be one of"):
+    with pytest.raises(ValueError, match="positive 1 is not one of the classes"):
         to_text(model, positive=1)
 
 
@@ -200,7 +200,6 @@ def test_a_forest_has_only_a_summary():
         "Most important columns:",
         "  100.0%  x",
     ]
-    assert exports.notebook_display(forest) == {"text/plain": to_text(forest)}
     for export in (to_rules, exports.to_dot, exports.to_svg, exports.tree_figure, exports.plot):
         with pytest.raises(ValueError, match="forest"):
             export(forest)

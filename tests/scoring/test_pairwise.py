@@ -80,7 +80,9 @@ def test_measurements_are_binned_as_for_contingency_tables(device):
 def test_whole_numbers_are_never_binned_in_silence(device, form):
     rows = np.arange(200.0)
     X = form(np.stack([rows / 7, rows % 50, rows % 20], axis=1))
-    with pytest.warns(BinnedLabelsWarning, match="'x1' of Y .* 6 bins.*categorical_features='all'"):
+    with pytest.warns(
+        BinnedLabelsWarning, match="'x1' of the second table .* 6 bins.*categorical_features='all'"
+    ):
         warned = pairwise_ami(X, X, categorical_features={"X": [1]}, device=device)
     sixth = np.searchsorted([8, 16, 24, 33, 41], rows % 50)
     assert warned[1, 1] == pytest.approx(looped((rows % 50)[:, None], sixth[:, None])[0, 0], abs=1e-10)
@@ -97,7 +99,7 @@ def test_text_columns_are_labels():
     ("Y", "options", "message"),
     [
         ([[1], [2], [3]], {}, "X has 2 rows, but Y has 3"),
-        ([1, 2], {}, "In Y: Expected a 2D array"),
+        ([1, 2], {}, "In the second table: Expected a 2D array"),
         (None, {"average_method": "mean"}, "average_method must be"),
         (None, {"categorical_features": {"Z": "all"}}, "categorical_features must be"),
         (None, {"memory_limit": 100}, "needs at least"),

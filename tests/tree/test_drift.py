@@ -10,7 +10,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 import gpuami
 from gpuami import DriftWarning
 from gpuami.api import predict
-from gpuami.tree.drift import Tally
+from gpuami.tree.drift import Drift, Tally
 from tests.tree.saved import cases
 
 pytestmark = pytest.mark.filterwarnings("error::gpuami.DriftWarning")
@@ -102,7 +102,7 @@ def test_a_tally_counts_the_rows_that_explain_says_stopped(tmp_path):
     predict.predict(model.model_, new, drift=tally)
     with warnings.catch_warnings(action="ignore"):
         ends = pd.Series([tests[-1] for tests in model.explain(new)]).value_counts()
-    assert tally.stopped(model.model_)[1] == {
+    assert Drift(model.model_, tally).stopped()[1] == {
         "plan": {"missing": 0, "unseen": ends["stopped: plan has an unseen value"]},
         "age": {"missing": ends["stopped: age is missing"], "unseen": 0},
     }

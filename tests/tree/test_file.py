@@ -13,7 +13,7 @@ import gpuami
 from gpuami.data.schema import DURATION, Kind, Notation, Schema
 from gpuami.devices.editing import concatenate
 from gpuami.exports import to_rules, to_text
-from gpuami.tree.baseline import Baseline
+from gpuami.tree.baseline import blank_baseline
 from gpuami.tree.file import DTYPES, load_model, save_model
 from tests.exports import handmade
 from tests.exports.handmade import INF, above, every_form, small_forest
@@ -137,7 +137,7 @@ def full_model():
         checks_units=True,
     )
     model = replace(model, schema=schema, rare_rows=7.5, spellings=["a", "b", "c"])
-    baseline = replace(Baseline.blank(model), n_sampled=40, n_others=np.arange(4))
+    baseline = replace(blank_baseline(model), n_sampled=40, n_others=np.arange(4))
     baseline.shares[:], baseline.deciles[:] = 1 / 64, np.arange(9)
     return replace(model, baseline=baseline)
 
@@ -154,7 +154,7 @@ def test_every_field_round_trips(path):
     timed = replace(model.schema, units={0: DURATION}, notation=Notation(first_years={2: None}))
     assert_round_trip(replace(model, schema=timed), path)
     leaf = handmade.model_of({0: 5})
-    assert_round_trip(replace(leaf, baseline=Baseline.blank(leaf)), path)
+    assert_round_trip(replace(leaf, baseline=blank_baseline(leaf)), path)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuami import AMIForestClassifier
-from gpuami.api.predict import apply, end_nodes_by_tree, predict_proba
+from gpuami.api.predict import apply, predict_proba
 from gpuami.data.schema import Kind
 from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
@@ -64,7 +64,7 @@ def test_rows_end_where_a_naive_walk_does(device):
     schema = handmade.schema_of(dict.fromkeys("abcd", Kind.NUMBER))
     every_form = replace(handmade.random_forest(range(25)), schema=schema), handmade.random_rows(0, 120)
     for forest, rows in every_form, (model, X):
-        ends = end_nodes_by_tree(forest, rows, Hardware(device))
+        ends = apply(forest, rows, Hardware(device))
         assert_array_equal(ends, [[handmade.route(tree, row) for tree in list(forest.trees)] for row in rows])
 
 
@@ -98,7 +98,7 @@ def test_many_rows_meet_the_same_ends_in_blocks_and_threads(threads):
     model, X = category_forest()
     rows = np.random.default_rng(0).integers(len(X), size=5003)
     hardware, single = Hardware("cpu", threads), replace(model, algorithm="ami", trees=model.trees[3:4])
-    for wanted, fitted in (predict_proba, model), (end_nodes_by_tree, model), (apply, single):
+    for wanted, fitted in (predict_proba, model), (apply, model), (apply, single):
         assert_array_equal(wanted(fitted, X[rows], hardware), wanted(fitted, X, Hardware("numpy"))[rows])
 
 

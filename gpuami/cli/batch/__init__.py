@@ -9,19 +9,17 @@ from typing import Any
 
 import click
 
-from gpuami.cli.batch.journal import Journal
 from gpuami.cli.batch.plan import plan
-from gpuami.cli.batch.runner import run_batch
-from gpuami.cli.command import Command, argument, option
-from gpuami.cli.metrics import TITLES
+from gpuami.cli.batch.runner import Journal, run_batch
+from gpuami.cli.command import Command, argument, flag
+from gpuami.cli.evaluate import TITLES
 from gpuami.cli.options import SCHEDULER
-from gpuami.cli.outputs import check_outputs, write_text
-from gpuami.cli.tables import Table
-from gpuami.cli.terminal import note, progress
+from gpuami.cli.outputs import check_outputs, note, progress, write_text
+from gpuami.cli.tables import Listing
 from gpuami.cluster import connect
 
 
-class Batch(Command):
+class BatchCommand(Command):
     """Run the jobs of a TOML file in one process. A second run does only what is left to do.
 
     Each job gives a JSON line on standard output. A summary goes to standard error.
@@ -35,27 +33,21 @@ class Batch(Command):
     """
 
     jobs: str = argument("jobs", metavar="JOBS.toml")
-    dry_run: bool = option("--dry-run", "Check the file and list its jobs, but run none.", is_flag=True)
-    force: bool = option("--force", "Also run the jobs that have already finished.", is_flag=True)
+    dry_run: bool = flag("--dry-run", "Check the file and list its jobs, but run none.")
+    force: bool = flag("--force", "Also run the jobs that have already finished.")
     scheduler: str | None = SCHEDULER
 
     def check(self) -> None:
         self.journal = Path(f"{self.jobs}.done")
-        self.steps = plan(Path(self.jobs), self.journal)
+        self.items = plan(Path(self.jobs), self.journal)
 
     def main(self) -> None:
-        check_outputs(["-"], {self.jobs, *(path for step in self.steps for path in step.job.inputs)})
+        check_outputs(["-"], [*{self.jobs, *(path for item in self.items for path in item.job.inputs)}])
         if self.dry_run:
-            _report((step.record("planned") for step in self.steps), len(self.steps))
-        elif self.scheduler is None:
-            _report(run_batch(self.steps, Journal(self.journal), self.force), len(self.steps))
+            _report((item.record("planned") for item in self.items), len(self.items))
         else:
-            with connect(self.scheduler):
-                from gpuami.cli.batch.cluster import ClusterRunner
-
-                _report(
-                    run_batch(self.steps, Journal(self.journal), self.force, ClusterRunner()), len(self.steps)
-                )
+            with connect(self.scheduler) as workers:
+                _report(run_batch(self.items, Journal(self.journal), self.force, workers), len(self.items))
 
 
 def _report(outcomes: Iterator[dict[str, Any]], n_jobs: int) -> None:
@@ -68,10 +60,10 @@ def _report(outcomes: Iterator[dict[str, Any]], n_jobs: int) -> None:
             update(f"Job {min(len(records) + 1, n_jobs):,} of {n_jobs:,}", len(records) / n_jobs)
     header = ["job", "status", "command", "input", "grid", "seconds", "result"]
     counts = Counter(record["status"] for record in records)
-    note(Table(header, list(map(_summary, records)), decimals=2).render())
+    note(Listing.of_rows(header, map(_summary, records), decimals=2).render())
     if scored := [record for record in records if "accuracy" in (record.get("result") or {})]:
         rows = [[record["job"], *_subject(record), *map(record["result"].get, TITLES)] for record in scored]
-        note(Table(["job", "input", "grid", *TITLES], rows).render())
+        note(Listing.of_rows(["job", "input", "grid", *TITLES], rows).render())
     note(", ".join(f"{count:,} {status}" for status, count in sorted(counts.items())) or "No job to run")
     if counts["failed"]:
         raise click.exceptions.Exit(1)
@@ -90,11 +82,5 @@ def _summary(record: dict[str, Any]) -> list[Any]:
     outcome += [f"stopped {facts['stopped_rows']:,}"] if facts.get("stopped_rows") else []
     outcome += ["drift"] if facts.get("drift") else []
     outcome += [f"best {name}" for name in facts.get("best", [])[:1]]
-    return [
-        record["job"],
-        record["status"],
-        record["command"],
-        *_subject(record),
-        record.get("seconds"),
-        record.get("error") or ", ".join(outcome),
-    ]
+    result = record.get("error") or ", ".join(outcome)
+    return [*map(record.get, ("job", "status", "command")), *_subject(record), record.get("seconds"), result]

@@ -7,38 +7,23 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-from gpuami.cli.command import FILE, click_command, find_command
+from gpuami.cli.command import click_command, find_command
 from gpuami.cli.job import Job
-from gpuami.cli.learner import LEARNER
-from gpuami.cli.options import SwitchOrAuto
+from gpuami.cli.learner import LEARNER, SwitchOrAuto
 
 KINDS = ("train", "predict", "evaluate", "rank", "pairs", "interactions", "show")
+Options = dict[str, Any]  # keyed as the user wrote them, but with _ for -
 MOST_BYTES = 1 << 24
 MOST_JOBS = 100_000
-_OF_TRAINING = {"cv", "seed", *(str(option.name) for option in LEARNER.options)}
+_OF_TRAINING = {"cv", *(str(option.name) for option in LEARNER.options)}
 _OF_TRAINING_FILES = {"target", "labels", "groups", "ignore"}  # new rows need not have these
 
 
-class Entry(NamedTuple):
-    """One `[[job]]`, with the defaults applied. `options` and `grid` are keyed as the user wrote them."""
-
-    kind: str
-    options: dict[str, Any]
-    grid: dict[str, list[Any]]
-    optional: bool  # whether a pattern may find nothing
-
-    def points(self) -> Iterator[dict[str, Any]]:
-        """Each combination of the grid's values. With no grid there is one, which is empty."""
-        if math.prod(map(len, self.grid.values())) > MOST_JOBS:
-            raise ValueError(f"the grid makes more than {MOST_JOBS:,} jobs")
-        return (dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values()))
-
-
-def read_tables(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def read_tables(path: Path) -> tuple[Options, list[Options]]:
     """The `[defaults]` and each `[[job]]`."""
     with path.open("rb") as file:
         content = file.read(MOST_BYTES + 1)
@@ -53,13 +38,14 @@ def read_tables(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     defaults, tables = document.get("defaults", {}), document.get("job")
     if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in [defaults, *tables])):
         raise ValueError("expected one [[job]] table for each job, and at most one [defaults]")
-    defaults = _keyed(defaults)
-    for key in defaults:
-        _require_known(key, {"optional", *(key for kind in KINDS for key in _parameters(kind))}, "[defaults]")
-    return defaults, tables
+    for key in _keyed(defaults):
+        known = {"optional", *(key for kind in KINDS for key in parameters_of(kind))}
+        _require_known(key, known, "[defaults]")
+    return _keyed(defaults), tables
 
 
-def read_entry(table: dict[str, Any], defaults: dict[str, Any]) -> Entry:
+def expand(table: Options, defaults: Options) -> Iterator[tuple[str, Options, Options, bool]]:
+    """One `[[job]]` at each point of its grid: the command, its options, that point, and `optional`."""
     own = _keyed(table)
     kind, grid = own.pop("command", None), own.pop("grid", {})
     if not isinstance(optional := own.pop("optional", defaults.get("optional", False)), bool):
@@ -67,36 +53,37 @@ def read_entry(table: dict[str, Any], defaults: dict[str, Any]) -> Entry:
     if kind not in KINDS:
         raise ValueError(f"command must be one of {', '.join(KINDS)}" + f", not {kind!r}" * bool(kind))
     if not (isinstance(grid, dict) and all(values and isinstance(values, list) for values in grid.values())):
-        raise ValueError("grid must give a list of values for each key, as in { max_depth = [3, 5] }")
-    grid, known = _keyed(grid), _parameters(kind)
-    given: dict[str | None, str] = {}
+        raise ValueError("grid must give a list of values for each key, as in { seed = [1, 2] }")
+    grid, known = _keyed(grid), parameters_of(kind)
     for key in (*own, *grid):
         _require_known(key, known, kind)
-        if known[key].name in given:
-            raise ValueError(f"{given[known[key].name]} is given twice")
-        given[known[key].name] = key
+    if twice := sorted(own.keys() & grid.keys()):
+        raise ValueError(f"{twice[0]} is given twice")
+    given = {known[key].name for key in (*own, *grid)}
     unfit = {"predict": _OF_TRAINING_FILES, "show": _OF_TRAINING}.get(kind, set())
     if kind == "evaluate" and (defaults | own | grid).get("model"):
         unfit = _OF_TRAINING
     if kind == "predict" and "threshold" not in defaults | own | grid:
         unfit = {*unfit, "positive"}
     inherited = {k: v for k, v in defaults.items() if k in known and known[k].name not in {*given, *unfit}}
-    return Entry(kind, inherited | own, grid, optional)
+    if math.prod(map(len, grid.values())) > MOST_JOBS:
+        raise ValueError(f"the grid makes more than {MOST_JOBS:,} jobs")
+    for point in (dict(zip(grid, values, strict=True)) for values in product(*grid.values())):
+        yield kind, inherited | own | point, point, optional
 
 
-def make_job(kind: str, options: dict[str, Any]) -> Job:
+def make_job(kind: str, options: Options) -> Job:
     """The job that the command would run, checked as the command checks it."""
-    known, values = _parameters(kind), dict[str, Any]()
+    known, values = parameters_of(kind), Options()
     for key, value in options.items():
         if (parameter := known[key]).name in values:
             raise ValueError(f"{key} is given twice, under two names")
-        has_auto = isinstance(parameter.type, SwitchOrAuto)
-        if has_auto and value == "auto":
-            values[str(parameter.name)] = value
-        elif getattr(parameter, "is_flag", False):
-            if not isinstance(value, bool):
+        if getattr(parameter, "is_flag", False):
+            has_auto = isinstance(parameter.type, SwitchOrAuto)
+            if not (isinstance(value, bool) or (has_auto and value == "auto")):
                 raise ValueError(f"{key} must be true or false" + ', or "auto"' * has_auto)
-            values[str(parameter.name)] = value != ("--" + key.replace("_", "-") in parameter.secondary_opts)
+            is_negated = value != "auto" and "--" + key.replace("_", "-") in parameter.secondary_opts
+            values[str(parameter.name)] = not value if is_negated else value
         elif value is not False:  # TOML has no null
             values[str(parameter.name)] = _as_typed(key, value, parameter.multiple)
     try:
@@ -117,21 +104,14 @@ def _as_typed(key: str, value: Any, repeatable: bool) -> str | list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(type(item) in (str, int, float) for item in items):
         raise ValueError(f"{key} must be text or a number")
-    escaped = isinstance(value, list) and key not in (
-        "missing",
-        "not_missing",
-    )  # an item of a list is whole, commas and all
+    # An item of a list is whole, commas and all.
+    escaped = isinstance(value, list) and key not in ("missing", "not_missing")
     texts = [str(item).replace(",", "\\,") if escaped else str(item) for item in items]
     return texts if repeatable else ",".join(texts)
 
 
-def file_keys(kind: str) -> list[str]:
-    """Those of a command's keys that name files."""
-    return [key for key, parameter in _parameters(kind).items() if parameter.type is FILE]
-
-
 @cache
-def _parameters(kind: str) -> dict[str, click.Parameter]:
+def parameters_of(kind: str) -> dict[str, click.Parameter]:
     """A command's arguments and options, under each of their long names."""
     return {
         name.removeprefix("--").replace("-", "_"): parameter
@@ -141,7 +121,7 @@ def _parameters(kind: str) -> dict[str, click.Parameter]:
     }
 
 
-def _keyed(table: dict[str, Any]) -> dict[str, Any]:
+def _keyed(table: Options) -> Options:
     keyed = {key.replace("-", "_"): value for key, value in table.items()}
     if len(keyed) < len(table):
         raise ValueError("a key is given twice, once with - and once with _")

@@ -69,8 +69,9 @@ def code_table(
     cut = np.flatnonzero(~binned.exact & (schema.kinds == Kind.NUMBER)).astype(np.int32)
     if max_bins is None and len(whole := whole_columns(binned, rule.sample(rows), cut)):
         others = f" and {len(whole) - 1} more" if len(whole) > 1 else ""
+        others += " of the second table" * (name == "Y")
         message = (
-            f"The whole numbers in column {schema.name(whole[0])!r}{others} of {name} were taken as "
+            f"The whole numbers in column {schema.name(whole[0])!r}{others} were taken as "
             f"quantities and cut into {rule.bins} bins. If they are labels, such as a clustering's, "
             "pass categorical_features='all'; if they are quantities, set max_bins."
         )
@@ -192,7 +193,8 @@ def learn_tables(tables: dict[str, tuple[Any, Any]], budget: Budget) -> list[Tab
         try:
             learnt.append(("Y", *learn_table(*tables["Y"], budget)))
         except (TypeError, ValueError) as error:
-            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In Y: {error}") from error
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"In the second table: {error}") from error
     return learnt
 
 

@@ -3,21 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.api.ranking import examine_anywhere
-from gpuami.cli.command import option
+from gpuami.api.scoring import examine_anywhere
+from gpuami.cli.command import choice, count, flag, option
 from gpuami.cli.discovery import METHOD, X_NAMES, DiscoveryJob
-from gpuami.cli.job import Result, WeightedJob
+from gpuami.cli.job import Dataset, Facts, WeightedJob
 from gpuami.cli.learner import scoring_options
-from gpuami.cli.options import choice_option, count_option, format_of, format_option, plot_option
-from gpuami.cli.tables import TABLE_FORMATS, Table
+from gpuami.cli.options import plot_option
 from gpuami.data.genotypes import UNKNOWN_SEX
 from gpuami.data.phrases import counted
-from gpuami.exports import association_chart, ranking_chart, save_figure, volcano_chart
+from gpuami.exports.charts import association_chart, ranking_chart, save_figure, volcano_chart
 from gpuami.scoring.design import TESTS
 from gpuami.scoring.findings import Request
 from gpuami.scoring.multiplicity import inflation
@@ -25,37 +24,29 @@ from gpuami.scoring.ranking import FIGURES, USUAL_FDR, Ranking
 from gpuami.scoring.selection import select_features
 from gpuami.scoring.targets import Target
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from gpuami.files.dataset import Dataset
-
 SCORE_NAMES = {"ami": "AMI", "gain": "Gain (nats)", "gain_ratio": "Gain ratio", "gini": "Gini gain"}
 BEST_NAMED = 5  # in the facts
 MOST_BARS = 30
 
 
-class Rank(WeightedJob, DiscoveryJob):
+class RankCommand(WeightedJob, DiscoveryJob):
     """Order the columns of DATA by what they tell about the target.
 
     Alone it lists scores. With --fdr, --select, --strata, --per-class or --test it tests each column, and
     lists the strongest evidence first.
     """
 
-    top: int | None = count_option("--top", "List only the K best, of each class.", metavar="K")
-    format: str = format_option(TABLE_FORMATS)
-    plot = plot_option(
+    top: int | None = count("--top", "List only the K best, of each class.", "K")
+    plot: str | None = plot_option(
         "Draw bars; for tests of two classes, a volcano; for genotypes, a Manhattan and a QQ plot."
     )
     fdr: float | None = option(
-        "--fdr", "List the discoveries at this false discovery rate; 1 lists all.", type=float, metavar="Q"
+        "--fdr", "List the discoveries at this false discovery rate; 1 lists all.", "Q", float
     )
-    select: int | None = count_option("--select", "List the K that --method chooses.", metavar="K")
+    select: int | None = count("--select", "List the K that --method chooses.", "K")
     method: str = METHOD
-    per_class: bool = option(
-        "--per-class", "Test each class against the rest, raised columns first.", is_flag=True
-    )
-    test: str | None = choice_option(
+    per_class: bool = flag("--per-class", "Test each class against the rest, raised columns first.")
+    test: str | None = choice(
         "--test", "Find higher or lower values, or any pattern. [default: shift]", TESTS
     )
     scoring: dict[str, Any] = scoring_options("criterion", "average_method", "max_bins")
@@ -66,7 +57,6 @@ class Rank(WeightedJob, DiscoveryJob):
 
     def check(self) -> None:
         super().check()
-        self.format = self.format or format_of(self.output, TABLE_FORMATS)
         if self.fdr is not None and self.select is not None:
             raise ValueError("give --fdr or --select, not both")
         if self.fdr is not None and not 0 < self.fdr <= 1:
@@ -76,7 +66,7 @@ class Rank(WeightedJob, DiscoveryJob):
         if self.is_tested and self.scoring.get("criterion", "ami") != "ami":
             raise ValueError(f"p-values go with AMI, not with --criterion {self.scoring['criterion']}")
 
-    def work(self) -> Result:
+    def work(self) -> Facts:
         data = self.read()
         self.progress("Scoring", None)
         is_manhattan = self.plot is not None and data.positions is not None and not self.per_class
@@ -93,11 +83,11 @@ class Rank(WeightedJob, DiscoveryJob):
             facts["selected"] = len(np.unique(np.concatenate(kept)))
             self.note(f"Selected {facts['selected']:,} of {counted(len(names), 'column')}")
         if self.plot is not None:
-            chart = self._manhattan(ranking, data) if is_manhattan else self._volcano(ranking, names)
-            save_figure(chart or self._bars(ranking, listed, names), self.plot)
-        return self.deliver(facts, self._table(ranking, listed, data).render(self.format))
+            save_figure(self._chart(ranking, data, listed, is_manhattan), self.plot)
+        self.deliver_table(self._table(ranking, listed, data))
+        return facts
 
-    def _rank(self, data: "Dataset", target: Target, test: str | None) -> Ranking:
+    def _rank(self, data: Dataset, target: Target, test: str | None) -> Ranking:
         missing, examine = self.missing_of(data, test is not None), self.examiner
         request = Request(test, per_class=self.per_class, missing=missing, **self.scoring)
         ranking = examine(data.features, target, data.strata, request, data.categorical, self.hardware)
@@ -121,7 +111,7 @@ class Rank(WeightedJob, DiscoveryJob):
     def examiner(self) -> Callable[..., Ranking]:
         return partial(examine_anywhere, on_cluster=self.scheduler is not None)
 
-    def _select(self, data: "Dataset", target: Target, ranking: Ranking) -> NDArray[np.intp]:
+    def _select(self, data: Dataset, target: Target, ranking: Ranking) -> NDArray[np.intp]:
         """As `AMISelector` chooses, for prediction. The scores to list become those that it went by."""
         settings = {name: value for name, value in self.scoring.items() if name != "criterion"}
         settings |= {"k": self.select, "fdr": None, "method": self.method, "test": self.test or "any"}
@@ -137,7 +127,7 @@ class Rank(WeightedJob, DiscoveryJob):
         order = ranking.by_evidence(comparison)
         return order[ranking.q_values[comparison, order] <= (self.fdr or 1)][: self.select]
 
-    def _table(self, ranking: Ranking, listed: list[NDArray[np.intp]], data: "Dataset") -> Table:
+    def _table(self, ranking: Ranking, listed: list[NDArray[np.intp]], data: Dataset) -> dict[str, Any]:
         if self.is_tested:
             table = ranking.table(listed)
         else:
@@ -147,33 +137,23 @@ class Rank(WeightedJob, DiscoveryJob):
         if data.alleles is not None and data.chromosomes is not None and data.positions is not None:
             table |= {"chromosome": data.chromosomes[columns], "position": data.positions[columns]}
             table |= {"allele": data.alleles[columns, 0], "other_allele": data.alleles[columns, 1]}
-        for name in (name for name in ("pattern", *FIGURES) if name in table):
-            cells: Any = table.pop(name)
-            table[name] = np.where(cells == cells, cells, np.array(None))
-        formats = {"p_value": ".2g", "q_value": ".2g", "position": "d"}
-        formats |= {"beta": ".3g", "standard_error": ".3g"}
-        return Table(list(table), formats=formats, columns=[cells.tolist() for cells in table.values()])
+        table |= {name: table.pop(name) for name in ("pattern", *FIGURES) if name in table}  # these go last
+        return table
 
     @property
     def usual_fdr(self) -> float:
         """The rate at which pictures and warnings count discoveries."""
         return USUAL_FDR if self.fdr in (None, 1) else self.fdr
 
-    def _manhattan(self, ranking: Ranking, data: "Dataset") -> "Figure":
-        p_values, is_hit = ranking.p_values[0], ranking.q_values[0] <= self.usual_fdr
-        places = data.names, data.chromosomes, data.positions
-        return association_chart(*places, p_values, is_hit, inflation(ranking.smooth_p_values))
-
-    def _volcano(self, ranking: Ranking, names: NDArray[Any]) -> "Figure | None":
-        """If two classes were compared in ordered columns, and no selection is to be shown."""
-        auc = ranking.findings.get("auc")
-        if auc is None or self.per_class or self.select or np.isnan(auc).all():
-            return None
-        is_hit, classes = ranking.q_values[0] <= self.usual_fdr, ranking.design.target.classes
-        return volcano_chart(names, auc[0], ranking.p_values[0], is_hit, classes)
-
-    def _bars(self, ranking: Ranking, listed: list[NDArray[np.intp]], names: NDArray[Any]) -> "Figure":
-        bars, scores = [], []
+    def _chart(self, ranking: Ranking, data: Dataset, listed: list[Any], is_manhattan: bool) -> Any:
+        names, auc, bars, scores = np.array(data.names, object), ranking.findings.get("auc"), [], []
+        # A volcano is for two classes that were compared in ordered columns, with no selection to show.
+        if is_manhattan or not (auc is None or self.per_class or self.select or np.isnan(auc).all()):
+            tests = ranking.p_values[0], ranking.q_values[0] <= self.usual_fdr
+            if is_manhattan:
+                places = names, data.chromosomes, data.positions
+                return association_chart(*places, *tests, inflation(ranking.smooth_p_values))
+            return volcano_chart(names, ranking.findings["auc"][0], *tests, ranking.design.target.classes)
         for i, columns in enumerate(listed):
             shown = columns[: max(MOST_BARS // len(listed), 1) if self.per_class else None]
             label = f"{ranking.design.target.classes[i]}: " if self.per_class else ""

@@ -1,48 +1,40 @@
 """`gpuami pairs`."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuami.api.pairs import score_all_pairs
-from gpuami.cli.command import argument, option
-from gpuami.cli.job import DataJob, Result
+from gpuami.cli.command import argument, count, flag
+from gpuami.cli.discovery import ListingJob
+from gpuami.cli.job import Dataset, Facts
 from gpuami.cli.learner import scoring_options
-from gpuami.cli.options import SCHEDULER, count_option, format_of, format_option, plot_option
-from gpuami.cli.tables import TABLE_FORMATS, Table
+from gpuami.cli.options import plot_option
+from gpuami.cli.tables import Listing
 from gpuami.data.phrases import listed
 from gpuami.devices.base import is_sparse
 from gpuami.exports import heat_map, save_figure
 
-if TYPE_CHECKING:
-    from gpuami.files.dataset import Dataset
 
-
-class Pairs(DataJob):
+class PairsCommand(ListingJob):
     """The AMI of every pair of columns of DATA, or of each of them with each column of OTHER.
 
     The last column takes part like the rest. For clusterings, give --categorical all.
     """
 
     other: str | None = argument("other", required=False)
-    top: int | None = count_option("--top", "List only the K best.", metavar="K")
-    format: str = format_option(TABLE_FORMATS)
-    matrix: bool = option("--matrix", "Write the whole matrix, not a list of pairs.", is_flag=True)
-    plot = plot_option("Draw the matrix as a heat map.")
+    top: int | None = count("--top", "List only the K best.", "K")
+    matrix: bool = flag("--matrix", "Write the whole matrix, not a list of pairs.")
+    plot: str | None = plot_option("Draw the matrix as a heat map.")
     scoring: dict[str, Any] = scoring_options("average_method", "max_bins")
-    scheduler = SCHEDULER
 
     def check(self) -> None:
-        self.format = self.format or format_of(self.output, TABLE_FORMATS)
+        super().check()
         if self.matrix and self.top is not None:
             raise ValueError("give --matrix or --top, not both")
 
-    @property
-    def inputs(self) -> list[str]:
-        return super().inputs + ([] if self.other is None else self.files_of(self.other))
-
-    def work(self) -> Result:
+    def work(self) -> Facts:
         if self.scheduler is not None:  # genotypes then stay in their file, for each worker to read its own
             self.reading = replace(self.reading, discovery=True)
         first = self.read(labelled=False)
@@ -57,21 +49,17 @@ class Pairs(DataJob):
             save_figure(heat_map(rows, columns, scores), self.plot)
         self.progress("Writing", None)
         if self.matrix:
-            lines = ([name, *line.tolist()] for name, line in zip(rows, scores, strict=True))
-            table = Table(["", *columns], list(lines))
+            self.deliver(Listing(["", *columns], [rows, *scores.T]).render(self.format))
         else:
             wanted = ~np.tri(len(rows), dtype=bool) if second is first else np.ones(scores.shape, bool)
             cells = np.flatnonzero(wanted)
             cells = cells[np.argsort(-scores.take(cells), kind="stable")[: self.top]]
             left, right = np.divmod(cells, len(columns))
-            names = np.array(rows, object)[left], np.array(columns, object)[right]
-            pairs = zip(*names, scores.take(cells).tolist(), strict=True)
-            table = Table(["first", "second", "score"], list(pairs))
-        return self.deliver(
-            {"rows": first.features.shape[0], "columns": len(rows)}, table.render(self.format)
-        )
+            names = {"first": np.array(rows, object)[left], "second": np.array(columns, object)[right]}
+            self.deliver_table(names | {"score": scores.take(cells)})
+        return {"rows": first.features.shape[0], "columns": len(rows)}
 
-    def _in_order_of(self, first: "Dataset", second: "Dataset") -> Any:
+    def _in_order_of(self, first: Dataset, second: Dataset) -> Any:
         """`second.X`, with a row for each of `first`'s: by their ids if both have some, else in order."""
         import pandas as pd
 

@@ -14,16 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.api.pairs import find_pairs, open_columns
-from gpuami.cli.command import FILE, option
+from gpuami.cli.command import INPUT, count, option, output_file
 from gpuami.cli.discovery import X_NAMES, DiscoveryJob
-from gpuami.cli.job import Result
-from gpuami.cli.options import columns_option, count_option, format_of, format_option, plot_option
-from gpuami.cli.outputs import check_outputs
-from gpuami.cli.tables import TABLE_FORMATS, Table, csv_cell
+from gpuami.cli.job import Dataset, Facts
+from gpuami.cli.options import columns_option, plot_option
+from gpuami.cli.tables import csv_cell
 from gpuami.data.genotypes import FEMALE, MALE
 from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Schema
-from gpuami.exports import rates_chart, save_figure
+from gpuami.exports.charts import rates_chart, save_figure
 from gpuami.files.options import ReadOptions
 from gpuami.scoring.pairs.checkpoint import is_checkpoint
 from gpuami.scoring.pairs.interactions import Progress, Search, find_interactions
@@ -33,15 +32,13 @@ from gpuami.scoring.pairs.study import Study
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gpuami.files.dataset import Dataset
-
 ALPHA = 0.05
 GENOTYPE_CLUMP = 0.5
 SIDES = "first", "second"
 NOTE_SECONDS = 60  # between notes of progress, where there is no terminal to draw a bar on
 
 
-class Interactions(DiscoveryJob):
+class InteractionsCommand(DiscoveryJob):
     """Test every pair of columns of DATA for an interaction, and list the best.
 
     A pair interacts if it tells more about the target than its two columns' separate effects explain. A scan
@@ -49,50 +46,36 @@ class Interactions(DiscoveryJob):
     when the same command is given again.
     """
 
-    top: int | None = count_option("--top", "List the K best. [default: 100, or all of --pairs]", metavar="K")
-    format: str = format_option(TABLE_FORMATS)
-    plot = plot_option("Draw the best pair's table of rates.")
+    top: int | None = count("--top", "List the K best. [default: 100, or all of --pairs]", "K")
+    plot: str | None = plot_option("Draw the best pair's table of rates.")
     covariates: tuple[str, ...] = columns_option(
         "--covariates", "Adjust for these columns. They may be in --labels.", may_be_empty=False
     )
     pairs: str | None = option(
-        "--pairs", "Test only these: an earlier result, or two columns of names.", type=FILE, metavar="FILE"
+        "--pairs", "Test only these: an earlier result, or two columns of names.", "FILE", INPUT
     )
     clump: float | None = option(
         "--clump",
         "List only the best of the pairs whose columns are correlated beyond R2; 1 lists all. "
         f"[default: {GENOTYPE_CLUMP} in a scan of genotypes]",
-        type=float,
-        metavar="R2",
+        "R2",
+        float,
     )
     max_bins: int | None = option(
-        "--max-bins",
-        "Cut a column with more values into so many bins. [default: by the rows]",
-        type=int,
-        metavar="N",
+        "--max-bins", "Cut a column with more values into so many bins. [default: by the rows]", "N", int
     )
-    checkpoint: str | None = option(
-        "--checkpoint",
-        "Where the scan saves its state. [default: -o's name with .resume, or else in the cache folder]",
-        type=FILE,
-        metavar="FILE",
+    checkpoint: str | None = output_file(
+        "--checkpoint", "Where the scan saves its state. [default: -o's name with .resume, or in the cache]"
     )
 
     def check(self) -> None:
         super().check()
-        self.format = self.format or format_of(self.output, TABLE_FORMATS)
         if self.max_bins is not None and not 2 <= self.max_bins <= MOST_VALUES:
             raise ValueError(f"--max-bins must be from 2 to {MOST_VALUES}")
         Search(clump=self.clump)
         self.reading = replace(self.reading, covariates=self.covariates)
 
-    @property
-    def inputs(self) -> list[str]:
-        return super().inputs + ([] if self.pairs is None else [self.pairs])
-
-    def work(self) -> Result:
-        if self.checkpoint is not None:
-            check_outputs([*self.outputs, self.checkpoint], self.inputs)
+    def work(self) -> Facts:
         data, is_scanned, clump = self.read(), self.pairs is None, self.clump
         if clump is None and is_scanned and data.alleles is not None:
             clump = GENOTYPE_CLUMP
@@ -118,12 +101,12 @@ class Interactions(DiscoveryJob):
         if self.plot is not None and table["n"][:1].any():
             save_figure(draw_rates(study, schema, [int(table[side][0]) for side in SIDES]), self.plot)
         facts = {"rows": data.n_rows, "columns": len(names), "pairs": n_pairs, "significant": n_hits}
-        result = self.deliver(facts | {"adjusted_for": strong}, listing(table, data).render(self.format))
+        self.deliver_table(with_variants(table, data))
         if checkpoint is not None and is_checkpoint(checkpoint):
             checkpoint.unlink(missing_ok=True)
-        return result
+        return facts | {"adjusted_for": strong}
 
-    def _covariates(self, data: "Dataset") -> list[Any] | None:
+    def _covariates(self, data: Dataset) -> list[Any] | None:
         """Men have one copy of chromosome X, so two of its variants together tell the sex."""
         columns = [] if data.covariates is None else [column for _, column in data.covariates.items()]
         has_x = data.chromosomes is not None and np.isin(data.chromosomes, X_NAMES).any()
@@ -188,16 +171,13 @@ def read_pairs(path: str, names: NDArray[Any]) -> list[list[str]]:
     return [[escaped.get(name, name) for name in pair] for pair in lines.tolist()]
 
 
-def listing(table: dict[str, NDArray[Any]], data: "Dataset") -> Table:
+def with_variants(table: dict[str, NDArray[Any]], data: Dataset) -> dict[str, Any]:
     """With names, and for genotypes each variant's place and the allele that `beta` counts."""
     cells = table | {side: np.array(data.names, object)[table[side]] for side in SIDES}
     if data.alleles is not None and data.chromosomes is not None and data.positions is not None:
         known = {"chromosome": data.chromosomes, "position": data.positions, "allele": data.alleles[:, 0]}
         cells |= {f"{side}_{name}": values[table[side]] for side in SIDES for name, values in known.items()}
-    formats = {"p_value": ".2g", "q_value": ".2g", "beta": ".3g", "standard_error": ".3g"}
-    formats |= {f"{side}_position": "d" for side in SIDES}
-    columns = [[None if cell != cell else cell for cell in column.tolist()] for column in cells.values()]
-    return Table(list(cells), formats=formats, columns=columns)
+    return cells
 
 
 def draw_rates(study: Study, schema: Schema, pair: list[int]) -> "Figure":

@@ -1,4 +1,4 @@
-"""`gpuami info`."""
+"""`gpuami info` and `gpuami compile`."""
 
 import json
 import platform
@@ -8,11 +8,10 @@ from operator import itemgetter
 from typing import Any
 
 from gpuami import __version__
-from gpuami.cli.command import Command
-from gpuami.cli.failures import describe
+from gpuami.cli.command import Command, describe, option
 from gpuami.cli.options import AS_JSON
-from gpuami.cli.outputs import write_text
-from gpuami.cli.tables import Table
+from gpuami.cli.outputs import note, progress, write_text
+from gpuami.cli.tables import Listing
 from gpuami.devices import Hardware
 
 # Each package's names. CuPy has one for each version of CUDA.
@@ -20,7 +19,7 @@ _CORE = "numpy", "numba", "cupy cupy-cuda13x cupy-cuda12x", "pandas", "scipy", "
 _EXTRAS = "pyarrow", "python-calamine", "bed-reader", "dask"
 
 
-class Info(Command):
+class InfoCommand(Command):
     """List the devices that work here, why the others do not, and the versions of the packages."""
 
     as_json: bool = AS_JSON
@@ -32,15 +31,13 @@ class Info(Command):
         for names in map(str.split, _CORE + _EXTRAS):
             found = {name: d.version for name in names for d in metadata.distributions(name=name)}
             versions.update(found or dict.fromkeys(names[:1]))
-        if self.as_json:
-            write_text(
-                json.dumps({"devices": devices, "versions": versions, "platform": platform.platform()})
-            )
-            return
+        record = {"devices": devices, "versions": versions, "platform": platform.platform()}
         usable = [[d["device"], "yes" if d["usable"] else "no", d["detail"]] for d in devices]
         installed = [[name, version or "not installed"] for name, version in versions.items()]
-        write_text(Table(["device", "usable", "detail"], usable).render() + "\n")
-        write_text(Table(["package", "version"], [*installed, ["platform", platform.platform()]]).render())
+        installed.append(["platform", platform.platform()])
+        text = Listing.of_rows(["device", "usable", "detail"], usable).render() + "\n\n"
+        text += Listing.of_rows(["package", "version"], installed).render()
+        write_text(json.dumps(record) if self.as_json else text)
 
 
 def probe(hardware: Hardware) -> dict[str, Any]:
@@ -57,3 +54,20 @@ def probe(hardware: Hardware) -> dict[str, Any]:
     except Exception as error:  # a broken install can raise anything
         return {"device": hardware.device, "usable": False, "detail": describe(error)}
     return {"device": hardware.device, "usable": True, "detail": detail}
+
+
+class CompileCommand(Command):
+    """Compile and store every kernel of the cpu device, for this machine and the installed Numba.
+
+    Installing does this too. Run it after upgrading Numba, or where the package was built on another kind of
+    processor. Kernels that are stored already are left as they are.
+    """
+
+    n_jobs: int | None = option("--n-jobs", "Processes to use; all cores by default.", type=int)
+
+    def main(self) -> None:
+        from gpuami.api.compiling import compile_kernels
+
+        with progress("Compiling"):
+            folders = compile_kernels(self.n_jobs)
+        note(f"The kernels are in {' and '.join(map(str, folders))}")
