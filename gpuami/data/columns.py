@@ -1,9 +1,9 @@
-"""The column type that files, frames and arrays are all read into, and how NumPy arrays become it."""
+"""The column type that files, frames and arrays are all read into: from NumPy arrays, and to one matrix."""
 
 import datetime as dt
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -26,14 +26,11 @@ DATES = (dt.date, np.datetime64)
 DURATIONS = (dt.timedelta, dt.time, np.timedelta64)
 _EPOCH = dt.datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
+_INTEGERS = [np.iinfo(name) for name in ("u1", "i1", "u2", "i2", "i4", "u4", "i8", "u8")]
 
 
 class UnreadableValueError(TypeError):
-    """A cell that is no text, number, boolean or date. Callers know what its column is called."""
-
-    def __init__(self, value: object, column: int, row: int) -> None:
-        super().__init__(value, column, row)
-        self.value, self.column, self.row = value, column, row
+    """A cell that is no text, number, boolean or date. Its `args` are the value, its column and its row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,3 +320,50 @@ def _object_numbers(cells: NDArray[np.object_]) -> NDArray[Any]:
                 return cells.astype(np.int64 if min(items) < 0 else np.uint64)
             return cells.astype(np.float64)
     return np.fromiter(map(as_double, items), np.float64, len(items)).reshape(cells.shape)
+
+
+def map_words(stack: Column, convert: Callable[[int, list[Any]], list[Any]], n_codes: int | None) -> Column:
+    """Calls `convert` with each column's position and distinct words, and gives each row its number.
+
+    The numbers are doubles, or else codes from -1 to below `n_codes`.
+    """
+    words, has_gaps = stack.words, stack.cells.min() < 0
+    dtype = np.float64 if n_codes is None else np.min_scalar_type(-n_codes - 1)
+    numbers = np.empty(len(words) + 1, np.result_type(dtype, np.float32) if has_gaps else dtype)
+    numbers[-1] = np.nan if has_gaps else 0  # a missing cell has the code -1
+    cells = np.empty(stack.cells.shape, numbers.dtype)
+    for position, codes, out in zip(stack.positions.tolist(), stack.cells, cells, strict=True):
+        seen, codes = np.zeros(len(numbers), bool), codes.astype(np.intp)
+        seen[codes] = True
+        (used,) = seen[:-1].nonzero()
+        numbers[used] = convert(position, [words[code] for code in used.tolist()])
+        out[:] = numbers.take(codes)
+    return Column(cells, kind=Kind.NUMBER, positions=stack.positions)
+
+
+def to_matrix(stacks: list[Column], positions: Positions, dtype: Any = None) -> NDArray[Any]:
+    """One matrix of the ascending `positions`, by default in the narrowest dtype. Columns are contiguous."""
+    parts = [stack.numbers() for stack in stacks]
+    matrix = np.empty((len(positions), len(stacks[0])), dtype or narrowest(parts))
+    for stack, part in zip(stacks, parts, strict=True):
+        matrix[positions.searchsorted(stack.positions)] = part
+    return matrix.T
+
+
+def narrowest(parts: Iterable[NDArray[Any]]) -> np.dtype[Any]:
+    """The smallest dtype that holds every value of these 2-D arrays; float64 if none does."""
+    low, high, whole, single = 0, 0, True, True
+    for part in (values[batch] for values in parts for batch in column_batches(*values.shape)):
+        if part.dtype.kind == "f":
+            whole = whole and bool((np.rint(part) == part).all())
+        if whole:
+            low, high = min(low, part.min().item()), max(high, part.max().item())
+        if single and not (np.can_cast(part.dtype, np.float32) or (whole and max(-low, high) <= 2**24)):
+            with np.errstate(over="ignore"):
+                single = not ((part.astype(np.float32) != part) & (part == part)).any()
+    # 64-bit integers were compared with float32 as doubles, which proves nothing about the large ones.
+    most_bits = 32 if single and max(-low, high) < EXACT else 64
+    for limits in _INTEGERS if whole else ():
+        if limits.min <= low and high <= limits.max and limits.bits <= most_bits:
+            return limits.dtype
+    return np.dtype(np.float32 if single else np.float64)

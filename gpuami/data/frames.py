@@ -50,7 +50,7 @@ def as_frame(X: Any) -> Any:
     return as_frame(frame.to_native()) if frame is X else frame.to_arrow()
 
 
-def column_labels(frame: Any) -> list[Any]:
+def header_of(frame: Any) -> list[Any]:
     if is_pandas(frame):
         return frame.columns.tolist()
     return frame.columns if is_polars(frame) else frame.schema.names

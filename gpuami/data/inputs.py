@@ -40,13 +40,13 @@ class InputTable:
     """A NumPy, CuPy or checked sparse matrix. The subclasses wrap other containers.
 
     Attributes:
-        labels: The columns' labels, of any type, if the container has some.
+        header: The columns' names, of any type, if the container has some.
         dtypes: Each column's, if the container is a frame.
         signed: The model's columns whose numbers had percent signs in a file.
     """
 
     data: Any
-    labels: list[Any] | None = None
+    header: list[Any] | None = None
     dtypes: Any = None
     signed: Sequence[int] = ()
 
@@ -56,17 +56,17 @@ class InputTable:
 
     @cached_property
     def text_names(self) -> bool:
-        return self.labels is None or all(issubclass(cls, str) for cls in set(map(type, self.labels)))
+        return self.header is None or all(issubclass(cls, str) for cls in set(map(type, self.header)))
 
     @cached_property
     def names(self) -> list[str] | None:
-        """The labels as text. None if they are pandas' default 0 to d - 1, or numbers with repeats."""
-        if (labels := self.labels) is None:
+        """The header as text. None if it has pandas' default 0 to d - 1, or numbers with repeats."""
+        if (header := self.header) is None:
             return None
-        are_numbers = not self.text_names and set(map(type, labels)) == {int}
-        if are_numbers and (labels == list(range(len(labels))) or len(set(labels)) < len(labels)):
+        are_numbers = not self.text_names and set(map(type, header)) == {int}
+        if are_numbers and (header == list(range(len(header))) or len(set(header)) < len(header)):
             return None
-        names = list(map(str, labels if self.text_names else map(_one_form, labels)))
+        names = list(map(str, header if self.text_names else map(_one_form, header)))
         if len(set(names)) < len(names):
             repeated = [name for name, times in Counter(names).items() if times > 1]
             raise ValueError(f"Column names must be distinct, but X repeats {listed(repeated)}.")
@@ -79,7 +79,7 @@ class InputTable:
         return BYTES_PER_COPIED_CELL * n * d + BYTES_PER_BATCH_CELL * min(n * d, max(BATCH_CELLS, n))
 
     def __getitem__(self, rows: slice) -> Self:
-        return replace(self, data=self.data[rows])
+        return replace(self, data=getattr(self.data, "iloc", self.data)[rows])
 
     def is_matrix(self) -> bool:
         """Whether it is a matrix of numbers already, which needs no dense copy."""
@@ -100,9 +100,10 @@ class InputTable:
         try:
             return self.stacks(columns, positions)
         except UnreadableValueError as error:
+            value, column, row = error.args
             raise TypeError(
-                f"Column {schema.name(error.column)!r} holds {reprlib.repr(error.value)} in row {error.row}: "
-                f"each argument must be a string, number, boolean or date, not {type(error.value).__name__}."
+                f"Column {schema.name(column)!r} holds {reprlib.repr(value)} in row {row}: "
+                f"each argument must be a string, number, boolean or date, not {type(value).__name__}."
             ) from None
 
     def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
@@ -113,14 +114,10 @@ class InputTable:
 class FrameTable(InputTable):
     """A pandas, Polars or Arrow frame."""
 
-    def __getitem__(self, rows: slice) -> Self:
-        return replace(self, data=getattr(self.data, "iloc", self.data)[rows])
-
     def is_matrix(self) -> bool:
         frame = self.data
-        if not frames.is_uniform(frame, self.dtypes):
-            return False
-        return frames.holds_matrix(frame) and is_native(frame.to_numpy().dtype)
+        is_view = frames.is_uniform(frame, self.dtypes) and frames.holds_matrix(frame)
+        return is_view and is_native(frame.to_numpy().dtype)
 
     def matrix(self, columns: Positions | None = None) -> Matrix | None:
         dtypes = self.dtypes if columns is None else [self.dtypes[j] for j in columns.tolist()]
@@ -130,22 +127,6 @@ class FrameTable(InputTable):
 
     def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
         return frames.read_frame(self.data, self.dtypes, columns, positions)
-
-
-class RecordTable(InputTable):
-    """A structured array."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.data), len(self.data.dtype.names)
-
-    def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
-        stacks = []
-        for column, position in zip(columns, positions[:, None], strict=True):
-            if (cells := self.data[name := self.data.dtype.names[column]]).ndim != 1:
-                raise ValueError(f"A structured X must be 1D, with one value a row in {name!r}.")
-            stacks += read_array(position, cells[None])
-        return stacks
 
 
 class RowTable(InputTable):
@@ -181,7 +162,7 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
     if isinstance(X, InputTable):
         return X
     if is_anndata(X):
-        return replace(open_table(matrix_of(X), budget), labels=X.var_names.tolist())
+        return replace(open_table(matrix_of(X), budget), header=X.var_names.tolist())
     if is_instance(X, "dask.array", "Array"):
         X = _compute(with_checked_chunks(X), budget)
     if is_sparse(X):
@@ -195,17 +176,19 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
                 )
         return RowTable(X)
     elif (frame := frames.as_frame(X)) is not None:
-        labels, dtypes = frames.column_labels(frame), frames.column_dtypes(frame)
+        header, dtypes = frames.header_of(frame), frames.column_dtypes(frame)
         if not (arrays := frames.sparse_arrays(frame, dtypes)):
             signed = frame.attrs.get(SIGNED, ()) if frames.is_pandas(frame) else ()
-            return FrameTable(frame, labels, dtypes, signed)
+            return FrameTable(frame, header, dtypes, signed)
         if budget is not None:
             budget.reserve(COPY, BYTES_PER_COPIED_CELL // 2 * sum(array.npoints for array in arrays))
-        return InputTable(frames.as_csc(arrays), labels, dtypes)
+        return InputTable(frames.as_csc(arrays), header, dtypes)
     elif not is_instance(X := from_tensor(X), "cupy", "ndarray"):
         X = _as_array(X)
     if X.dtype.names:
-        return RecordTable(X, list(X.dtype.names))
+        import pandas as pd
+
+        return open_table(pd.DataFrame({name: X[name] for name in X.dtype.names}, copy=False))
     if X.ndim != 2:
         advice = " Reshape your data: reshape(-1, 1) makes one column, and reshape(1, -1) one row."
         raise ValueError(
@@ -252,10 +235,10 @@ def _is_masked(array: NDArray[Any]) -> bool:
     return is_instance(array, "numpy.ma", "MaskedArray") and bool(np.ma.getmask(array).any())
 
 
-def _one_form(label: Any) -> Any:
-    """One object for labels that pandas takes as equal: 1, 1.0 and np.int64(1)."""
-    if isinstance(label, tuple):
-        return tuple(map(_one_form, label))
-    if isinstance(label, np.number | np.str_ | np.bool_):
-        label = label.item()
-    return int(label) if isinstance(label, float) and label.is_integer() else label
+def _one_form(name: Any) -> Any:
+    """One object for names that pandas takes as equal: 1, 1.0 and np.int64(1)."""
+    if isinstance(name, tuple):
+        return tuple(map(_one_form, name))
+    if isinstance(name, np.number | np.str_ | np.bool_):
+        name = name.item()
+    return int(name) if isinstance(name, float) and name.is_integer() else name

@@ -4,13 +4,23 @@ import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import EXACT, Column, Positions, bits_of, has_large_integers, native_numbers
-from gpuami.data.conversion import learn_text, narrowest, to_matrix, with_text_columns
+from gpuami.data.columns import (
+    EXACT,
+    Column,
+    Positions,
+    bits_of,
+    has_large_integers,
+    map_words,
+    narrowest,
+    native_numbers,
+    to_matrix,
+)
 from gpuami.data.inputs import (
     BYTES_PER_COPIED_CELL,
     COPY,
@@ -22,7 +32,8 @@ from gpuami.data.inputs import (
 from gpuami.data.lazy import LazyMatrix
 from gpuami.data.phrases import listed
 from gpuami.data.schema import DURATION, Kind, Schema
-from gpuami.data.sparse import as_csr, csr_bytes
+from gpuami.data.sparse import as_csr, csr_bytes, with_text_columns
+from gpuami.data.spelling import spelled
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import BYTES_PER_CELL, BYTES_PER_ROW, ROWS, Budget, pieces
 
@@ -127,7 +138,7 @@ def _learn_sparse(table: InputTable, schema: Schema, budget: Budget) -> tuple[Sc
             schema.kinds[text] = Kind.TEXT
             cells = matrix.shape[0] * len(text)
             budget.reserve("the identifiers' numbers", 3 * csr_bytes(matrix) + BYTES_PER_CELL * cells)
-            matrix = with_text_columns(matrix, np.arange(schema.n_columns), schema, learn_text)
+            matrix = with_text_columns(matrix, np.arange(schema.n_columns), schema, _learn_text)
     return schema, matrix
 
 
@@ -175,11 +186,11 @@ def _learn_columns(table: InputTable, columns: Positions, schema: Schema) -> Ite
             schema.units.update(dict.fromkeys(at.tolist(), DURATION))
         elif stack.kind == Kind.NUMBER and (large := _identifiers(stack, schema.categorical[at])).any():
             schema.kinds[at[large]] = Kind.TEXT
-            yield learn_text(stack.select(large), schema)
+            yield _learn_text(stack.select(large), schema)
             if large.all():
                 continue
             stack = stack.select(~large)
-        yield learn_text(stack, schema) if stack.kind == Kind.TEXT else stack
+        yield _learn_text(stack, schema) if stack.kind == Kind.TEXT else stack
 
 
 def _finished(schema: Schema) -> Schema:
@@ -212,3 +223,15 @@ def _identifiers(stack: Column, categorical: NDArray[np.bool_]) -> NDArray[np.bo
     found[found] = [isinstance(v, int | np.integer | Decimal) and abs(v) != np.inf for v in values[found]]
     large[large] = found
     return np.asarray(large.any(axis=1))
+
+
+def _learn_text(stack: Column, schema: Schema) -> Column:
+    """Adds the columns' vocabularies to `schema`, and gives each cell's position in its own."""
+
+    def learn(position: int, words: list[Any]) -> list[int]:
+        spellings = words if set(map(type, words)) == {str} else list(map(spelled, words))
+        schema.vocabularies[position] = vocabulary = sorted(dict.fromkeys(spellings))
+        return list(map(dict(zip(vocabulary, count(), strict=False)).__getitem__, spellings))
+
+    stack = stack.as_text()
+    return map_words(stack, learn, len(stack.words))

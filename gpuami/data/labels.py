@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.annotated import is_anndata
 from gpuami.data.columns import Column, UnreadableValueError, factorize_sorted, is_instance, read_array
-from gpuami.data.frames import as_frame, column_labels, is_pandas, read_series
+from gpuami.data.frames import as_frame, header_of, is_pandas, read_series
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import TRUTHS, meaning, spelled
@@ -37,7 +37,7 @@ def read_column(y: Any, name: str) -> Column:
         raise ValueError(f"{name} must be dense: sparse input is supported for X alone.")
     elif (frame := as_frame(y)) is not None:
         _require_one_column(frame.shape, name)
-        y = frame.iloc[:, 0] if is_pandas(frame) else frame[column_labels(frame)[0]]
+        y = frame.iloc[:, 0] if is_pandas(frame) else frame[header_of(frame)[0]]
     try:
         is_series = not isinstance(y, np.ndarray) and hasattr(y, "__len__") and len(y)
         if not is_series or (column := read_series(y)) is None:
@@ -46,7 +46,7 @@ def read_column(y: Any, name: str) -> Column:
             column = stacks[0].unstacked() if stacks else Column(y.ravel(), kind=Kind.NUMBER)
     except UnreadableValueError as error:
         raise ValueError(
-            f"Unknown label type: {name} has {reprlib.repr(error.value)} in row {error.row}, "
+            f"Unknown label type: {name} has {reprlib.repr(error.args[0])} in row {error.args[2]}, "
             "which is no text, number, boolean or date."
         ) from None
     if column.cells.dtype.kind == "c":

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import Positions, read_array
-from gpuami.data.conversion import match_stacks, to_matrix
+from gpuami.data.columns import Positions, read_array, to_matrix
 from gpuami.data.inputs import InputTable
+from gpuami.data.matching import match_stacks
 from gpuami.data.schema import Schema
 from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.memory import pieces

@@ -1,21 +1,40 @@
 """Matching new rows to the columns that a model was trained on."""
 
+import datetime as dt
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.annotated import is_anndata
-from gpuami.data.columns import Column, Positions, bits_of, native_numbers
-from gpuami.data.conversion import match_stacks, match_text, to_matrix, with_text_columns
-from gpuami.data.frames import as_frame, column_labels
-from gpuami.data.inputs import InputTable, open_table, positions_of, require_cells
+from gpuami.data.columns import (
+    DATES,
+    DURATIONS,
+    Column,
+    Positions,
+    as_double,
+    bits_of,
+    map_words,
+    native_numbers,
+    to_matrix,
+)
+from gpuami.data.frames import as_frame, header_of
+from gpuami.data.inputs import (
+    BYTES_PER_BATCH_CELL,
+    BYTES_PER_COPIED_CELL,
+    InputTable,
+    open_table,
+    positions_of,
+    require_cells,
+)
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
-from gpuami.data.sparse import as_csr
-from gpuami.data.spelling import UNSEEN, spelled
+from gpuami.data.sparse import as_csr, csr_bytes, is_canonical, row_lengths, with_text_columns
+from gpuami.data.spelling import UNSEEN, matcher, meaning, spelled
 from gpuami.devices.base import Matrix, is_sparse
+from gpuami.devices.memory import PRESUMED_MEMORY, Budget, batches, pieces
 from gpuami.rules.common import LEAF
 
 
@@ -64,7 +83,7 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
     n_rows, width = table.shape
     chosen, kept = _find_by_name(table, schema, used, owner), None if len(used) == d else used
     if chosen is None:
-        require_cells((n_rows, width), rows=table.labels is None)
+        require_cells((n_rows, width), rows=table.header is None)
         if width != d:
             raise ValueError(f"X has {width} features, but {owner} is expecting {d} features as input.")
         chosen = used
@@ -73,7 +92,7 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
 
     typed = _typed_columns(schema, used)
     # Picking columns costs a copy. It pays only in a frame of which under a quarter is used.
-    whole = chosen is used and (table.labels is None or 4 * len(used) >= d)
+    whole = chosen is used and (table.header is None or 4 * len(used) >= d)
     if not len(typed) and (matrix := table.matrix(None if whole else chosen)) is not None:
         numbers = as_csr(matrix) if is_sparse(matrix) else native_numbers(matrix)
         return Rows(numbers, None if whole else kept, _changed_bits(schema, used, bits_of(matrix.dtype)))
@@ -83,7 +102,7 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
             held = "text" if schema.kinds[typed[0]] == Kind.TEXT else "times or percentages"
             name = schema.name(typed[0])
             raise ValueError(f"Column {name!r} held {held} in training, which sparse input cannot hold.")
-        numbers = with_text_columns(as_csr(table.data)[:, chosen], used, schema, match_text)
+        numbers = with_text_columns(as_csr(table.data)[:, chosen], used, schema, _match_text)
         return Rows(numbers, kept, _changed_bits(schema, used, 64))
     stacks, bits = table.read(chosen, used, schema), np.full(len(used), 64, np.uint8)
     matched = list(match_stacks(stacks, schema))
@@ -94,13 +113,39 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
     return Rows(to_matrix(matched, used), kept, _changed_bits(schema, used, bits), stacks)
 
 
+def row_batches(X: Any, memory_limit: int | str | None) -> Iterator[InputTable]:
+    """`X` if reading it takes at most half of the memory, or else runs of its rows that each do."""
+    budget = None if memory_limit is None else Budget.of_host(memory_limit)
+    table = open_table(X, budget)
+    (n, d), data, sparse = table.shape, table.data, is_sparse(table.data)
+    needed = csr_bytes(data) if sparse else table.copy_bytes
+    # The cheapest tests come first: measuring the free memory takes longer than predicting a small table.
+    is_small = budget is None and needed <= PRESUMED_MEMORY // 2
+    if is_small or (is_canonical(data) if sparse else table.is_matrix()):
+        yield table
+        return
+    budget = budget or Budget.of_host(None)
+    if needed <= budget.free // 2:
+        yield table
+    elif not sparse:
+        most = budget.free // 2 // (d * (BYTES_PER_COPIED_CELL + BYTES_PER_BATCH_CELL))
+        budget.reserve("reading one row", d * BYTES_PER_COPIED_CELL)
+        yield from (table[rows] for rows in pieces(n, most))
+    elif data.format in ("csr", "csc", "lil"):
+        budget.reserve("the rows", 32 * n)
+        entry_bytes = 2 * needed // max(data.nnz, 1) + 1  # a slice, and then its canonical copy
+        yield from (table[rows] for rows in batches(row_lengths(data), budget.free // (2 * entry_bytes)))
+    else:
+        yield replace(table, data=as_csr(data, budget))
+
+
 def unmatched_names(X: Any, schema: Schema, owner: str) -> str:
     """scikit-learn's warning, if only one of `X` and the training table has names; else ""."""
     if is_anndata(X):
         named = True
     elif (frame := as_frame(X)) is None:
         named = bool(getattr(getattr(X, "dtype", None), "names", None))
-    elif _known_and_given(table := InputTable(frame, column_labels(frame)), schema):
+    elif _known_and_given(table := InputTable(frame, header_of(frame)), schema):
         return ""
     else:
         named = table.names is not None and (schema.matches_any_names or table.text_names)
@@ -143,7 +188,7 @@ def _holds_identifiers(schema: Schema, column: int) -> bool:
 def _known_and_given(table: InputTable, schema: Schema) -> tuple[list[str], list[str]] | None:
     """The model's names and the table's, if both have some."""
     known = schema.names
-    if known and table.labels and known == table.labels:
+    if known and table.header and known == table.header:
         return known, known
     given = table.names
     if not schema.matches_any_names and not table.text_names:
@@ -152,8 +197,8 @@ def _known_and_given(table: InputTable, schema: Schema) -> tuple[list[str], list
     if not schema.text_names and not table.text_names:
         if known is None and given is not None:
             return list(map(str, range(schema.n_columns))), given
-        if known is not None and table.labels == list(range(table.shape[1])):
-            given = list(map(str, table.labels))
+        if known is not None and table.header == list(range(table.shape[1])):
+            given = list(map(str, table.header))
             return None if len(given) == len(known) and set(given) != set(known) else (known, given)
     return None if known is None or given is None else (known, given)
 
@@ -180,3 +225,75 @@ def _refuse_percentage_points(stack: Column, schema: Schema, signed: Any) -> Non
                 f"Column {schema.name(column)!r} held percentages of up to {100 * largest[column]:g}% in "
                 f"training, but now holds numbers such as {usual:g}: give 5% as 0.05 or as the text '5%'."
             )
+
+
+def match_stacks(stacks: list[Column], schema: Schema, exact: bool = False) -> Iterator[Column]:
+    """The stacks as numbers, coded as in training. `exact` says that they come from the training table."""
+    for stack in stacks:
+        text = schema.kinds[stack.positions] == Kind.TEXT
+        if text.any():
+            yield _match_text(stack.select(text), schema, exact)
+        if not text.all():
+            yield stack.select(~text) if exact else _match_numbers(stack.select(~text), schema)
+
+
+def _match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
+    """Each cell's position in its column's vocabulary, or -1. `exact` is as for `match_stacks`."""
+    if stack.cells.dtype.kind in "mM":
+        _refuse_values(stack, schema)
+
+    def find(position: int, words: list[Any]) -> list[float]:
+        known, parsed = matcher(schema, position), stack.kind != Kind.TEXT and not exact
+        gaps = schema.notation.missing_words.get(position, ())
+        return [np.nan if word in gaps else known.find(word, parsed) for word in words]
+
+    longest = max(len(schema.vocabularies[position]) for position in stack.positions.tolist())
+    return map_words(stack.as_text(), find, None if schema.notation.missing_words else longest)
+
+
+def _match_numbers(stack: Column, schema: Schema) -> Column:
+    """Checks columns that held no text in training. Text may spell an ISO date, a boolean or a percentage."""
+    if stack.kind == Kind.TEXT:
+        return map_words(stack, lambda j, words: [_parsed(word, schema, j) for word in words], None)
+    wrong = (schema.kinds[stack.positions] == Kind.DATE) != (stack.kind == Kind.DATE)
+    if not schema.checks_units:
+        wrong &= stack.kind == Kind.DATE
+    elif schema.units or stack.is_duration:
+        wrong |= np.isin(stack.positions, schema.columns_in(DURATION)) != stack.is_duration
+    if wrong.any():
+        _refuse_values(stack.select(wrong), schema)
+    return stack
+
+
+def _parsed(word: Any, schema: Schema, column: int) -> float:
+    kind, unit = int(schema.kinds[column]), schema.units.get(column)
+    try:
+        if not isinstance(word, str | bytes):
+            is_date, is_duration = isinstance(word, DATES), isinstance(word, DURATIONS)
+            fits = (is_date, is_duration) == (kind == Kind.DATE, unit == DURATION) and unit != PERCENT
+            if fits or (not schema.checks_units and (kind == Kind.DATE or not is_date)):
+                return as_double(word)
+        elif kind == Kind.DATE:
+            return as_double(dt.datetime.fromisoformat(spelled(word)))
+        elif kind == Kind.BOOLEAN:
+            return [meaning("false"), meaning("true")].index(meaning(spelled(word)))
+        elif unit == PERCENT and (text := spelled(word).strip()).endswith(PERCENT):
+            return float(text[:-1].rstrip() + "e-2")
+    except ValueError:
+        pass
+    raise _wrong_kind(schema, column, word)
+
+
+def _refuse_values(stack: Column, schema: Schema) -> None:
+    """Raises unless every cell is missing."""
+    if (present := stack.present()).any():
+        column, row = np.argwhere(present)[0]
+        raise _wrong_kind(schema, int(stack.positions[column]), stack.cells[column, row])
+
+
+def _wrong_kind(schema: Schema, column: int, value: Any) -> ValueError:
+    held = ("numbers", "dates", "text", "booleans")[schema.kinds[column]]
+    held = {DURATION: "durations", PERCENT: "percentages"}.get(schema.units.get(column, ""), held)
+    return ValueError(
+        f"Column {schema.name(column)!r} held {held} in training, but now holds {spelled(value)!r}."
+    )

@@ -5,13 +5,15 @@ conversions trust every index. So each format is checked here before any of them
 """
 
 import sys
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import native_numbers
+from gpuami.data.columns import Column, Positions, native_numbers
+from gpuami.data.schema import Kind, Schema
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import Budget
 from gpuami.devices.numpy.arrays import count_indices
@@ -149,3 +151,19 @@ def drop_empty_columns(matrix: Matrix, budget: Budget) -> tuple[Matrix, NDArray[
     budget.reserve("the stored entries' columns", indices.nbytes + 8 * len(used))
     narrow = type(matrix)((matrix.data, indices, matrix.indptr), (matrix.shape[0], len(used)))
     return narrow, used.astype(np.intp)
+
+
+def with_text_columns(
+    matrix: Matrix, positions: Positions, schema: Schema, convert: Callable[[Column, Schema], Column]
+) -> Matrix:
+    """A CSR matrix of integers, with those in text columns replaced by their positions in the vocabulary.
+
+    Such columns hold identifiers that doubles would confuse. `convert` learns or matches the words.
+    """
+    text = schema.kinds[positions] == Kind.TEXT
+    columns, csr_array = np.flatnonzero(text), sys.modules["scipy.sparse"].csr_array
+    stack = Column(matrix[:, columns].T.toarray(), kind=Kind.NUMBER, positions=positions[columns])
+    codes = csr_array(convert(stack, schema).cells.T)
+    others = np.where(text[matrix.indices], 0.0, matrix.data)
+    placed = csr_array((codes.data, columns[codes.indices], codes.indptr), matrix.shape)
+    return as_csr(csr_array((others, matrix.indices, matrix.indptr), matrix.shape) + placed)

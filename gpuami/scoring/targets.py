@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, edges_of
 from gpuami.data.columns import factorize_sorted, is_instance
-from gpuami.data.frames import as_frame, column_labels, is_pandas
+from gpuami.data.frames import as_frame, header_of, is_pandas
 from gpuami.data.labels import MOST_PLAIN_CLASSES, encode_labels, encode_target, warn_if_misaligned
 from gpuami.data.tensors import on_host
 from gpuami.data.weights import Weighting, weighting_of
@@ -117,9 +117,7 @@ def ordered_categories(y: Any) -> list[Any] | None:
 
 
 def columns_of(frame: Any) -> list[Any]:
-    return [
-        frame.iloc[:, j] if is_pandas(frame) else frame[name] for j, name in enumerate(column_labels(frame))
-    ]
+    return [frame.iloc[:, j] if is_pandas(frame) else frame[name] for j, name in enumerate(header_of(frame))]
 
 
 def encode_groups(groups: Any, n_rows: int, name: str) -> tuple[NDArray[Any], NDArray[np.int32]]:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.matching import Rows, match_table
-from gpuami.data.slices import row_batches
+from gpuami.data.matching import Rows, match_table, row_batches
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
 from gpuami.devices.memory import parse_size, pieces

@@ -15,8 +15,7 @@ from scipy import sparse
 from gpuami import AMIForestClassifier, AMISelector, AMITreeClassifier, pairwise_ami, score_features
 from gpuami.data.intake import learn_table
 from gpuami.data.lazy import LazyMatrix
-from gpuami.data.matching import conform_table
-from gpuami.data.slices import row_batches
+from gpuami.data.matching import conform_table, row_batches
 from gpuami.devices.memory import Budget
 from tests.naive import nested
 
