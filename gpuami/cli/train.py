@@ -45,7 +45,7 @@ class TrainCommand(WeightedJob):
         # A cluster is given numbers alone, so there only the reader knows the words behind them.
         schema = data.describe(model.schema) if self.scheduler is None else data.learn()[0]
         if data.alleles is not None:
-            from gpuami.files.genotypes import allele_frequencies
+            from gpuami.files.formats.genotypes import allele_frequencies
 
             found = allele_frequencies(data.features, model.columns)
             schema = replace(schema, notation=replace(schema.notation, allele_frequencies=found))

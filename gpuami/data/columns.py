@@ -84,6 +84,14 @@ class Column:
         codes, used = pd.factorize(self.cells[rows])
         return type(self)(codes, [self.words[code] for code in used.tolist()])
 
+    def take_or_gap(self, rows: Positions) -> Self:
+        """Those rows, with a gap for -1."""
+        if self.kind is None:
+            return type(self)(np.append(self.cells, -1), [*self.words, ""]).take(rows)
+        if self.kind == Kind.TEXT:
+            return replace(self, cells=np.append(self.cells, -1)[rows])
+        return replace(self, cells=self.cells[rows], missing=~np.append(self.present(), False)[rows])
+
     def stacked(self, position: int) -> Self:
         """One column as a stack of one."""
         return self._index(None, positions=np.array([position]))
@@ -101,6 +109,11 @@ class Column:
         if self.kind == Kind.NUMBER and self.cells.dtype.kind == "O":
             return any(issubclass(cls, DURATIONS) for cls in set(map(type, self.cells.flat)))
         return self.cells.dtype.kind == "m"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its cells say all there is to know of it."""
+        return self.kind == Kind.NUMBER and self.missing is None and not self.categorical
 
     def present(self) -> NDArray[np.bool_]:
         """Which cells hold a value."""

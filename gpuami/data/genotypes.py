@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.data.columns import as_index
+
 FAILED_CALL = -1  # under the mask, and what models of format 1 were trained on
 UNKNOWN_SEX, MALE, FEMALE = 0, 1, 2  # PLINK's codes
 HEADER = b"\x6c\x1b\x01"  # of a .bed file that is stored by variant
@@ -50,12 +52,6 @@ class PackedGenotypes:
         people, variants = key if isinstance(key, tuple) else (key, slice(None))
         return replace(self, people=self.people[people], variants=self.variants[variants])
 
-    def fills_file(self) -> bool:
-        """Whether the store is a file that holds exactly these variants, one after another."""
-        with Path(str(self.store)).open("rb") as file:
-            size = len(HEADER) + len(self.variants) * self.variant_bytes
-            return file.read(len(HEADER)) == HEADER and file.seek(0, 2) == size
-
     def portable(self) -> "PackedGenotypes":
         """The same matrix, to be sent to another process: a file's path, or only these variants' bytes."""
         if isinstance(self.store, Path):
@@ -77,16 +73,15 @@ class PackedGenotypes:
 
     def unpack(self) -> Any:
         """Counts of each variant's first allele as int8, masked where a call failed."""
-        return mask_failed(_COUNTS_OF_BYTE[self.packed()].view(np.int8).take(self.people, axis=1).T)
+        first, last = self.people.min(initial=self.n_stored) // 4, self.people.max(initial=0) // 4
+        stored = _COUNTS_OF_BYTE[self.packed()[:, first : last + 1]].view(np.int8)
+        counts = np.asfortranarray(stored[:, as_index(self.people - 4 * first)].T)
+        if counts.min(initial=0) != FAILED_CALL:
+            return counts
+        return np.ma.MaskedArray(counts, counts == FAILED_CALL, fill_value=FAILED_CALL)
 
 
 def pack(counts: NDArray[np.int8]) -> NDArray[np.uint8]:
     """A store for counts of shape (variants, people), in which a failed call is `FAILED_CALL`."""
     bits: Any = np.pad(_BITS_OF_COUNT[counts], ((0, 0), (0, -counts.shape[1] % 4)))
     return bits[:, 0::4] | bits[:, 1::4] << 2 | bits[:, 2::4] << 4 | bits[:, 3::4] << 6
-
-
-def mask_failed(counts: NDArray[np.int8]) -> Any:
-    if counts.min(initial=0) != FAILED_CALL:
-        return counts
-    return np.ma.MaskedArray(counts, counts == FAILED_CALL, fill_value=FAILED_CALL)

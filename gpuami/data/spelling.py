@@ -37,6 +37,11 @@ def tidy_all(texts: Sequence[str]) -> list[str]:
     return list(map(str.strip if "".join(texts).isascii() else tidy, texts))
 
 
+def name_key(name: str) -> str:
+    """What the spellings of one column's name share."""
+    return tidy(name).casefold()
+
+
 def meaning(text: str) -> Decimal | str:
     """What the spellings of one value share.
 

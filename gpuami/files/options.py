@@ -1,7 +1,6 @@
 """What a user can say about a data file."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from gpuami.files.formats import FORMATS
 
@@ -12,9 +11,6 @@ CHOICES = {
     "similar": ("keep", "merge"),
     "index_base": (0, 1),
 }
-# The roles of columns that are no features, and may be in either the data or the file of labels.
-SIDE_ROLES = "groups", "weight", "frequency", "strata", "covariates"
-Side = tuple[str, str | int]  # such a role, and one column that was given for it
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE}
 
@@ -96,12 +92,15 @@ class ReadOptions:
     @property
     def named_columns(self) -> list[str | int]:
         """The columns that the options name, apart from the target."""
-        given = self.id, *(column for _, column in self.sides), *self.ignore, *self.categorical
+        given = self.id, *self.sides.values(), *self.ignore, *self.categorical
         return [column for column in given if column is not None]
 
     @property
-    def sides(self) -> list[Side]:
-        return [(role, column) for role in SIDE_ROLES for column in _as_tuple(getattr(self, role))]
+    def sides(self) -> dict[str, str | int]:
+        """By role, the columns that may be in either the data or the labels: "groups", "strata site"..."""
+        sides = {role: getattr(self, role) for role in ("groups", "weight", "frequency")}
+        sides |= {f"{role} {name}": name for role in ("strata", "covariates") for name in getattr(self, role)}
+        return {role: name for role, name in sides.items() if name is not None}
 
     def __post_init__(self) -> None:
         for field, choices in CHOICES.items():
@@ -109,7 +108,8 @@ class ReadOptions:
                 listed = ", ".join(map(repr, choices))
                 raise ValueError(f"--{field.replace('_', '-')} must be one of {listed}")
         for field in ("categorical", "ignore", "missing", "not_missing", "strata", "covariates"):
-            object.__setattr__(self, field, _as_tuple(getattr(self, field)))
+            given = getattr(self, field)
+            object.__setattr__(self, field, (given,) if isinstance(given, str | int) else tuple(given or ()))
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))
         if self.delimiter is not None:
             delimiter = _DELIMITER_NAMES.get(self.delimiter, self.delimiter)
@@ -128,7 +128,3 @@ class ReadOptions:
             "".encode(self.encoding)
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is not a known text encoding") from None
-
-
-def _as_tuple(given: Any) -> tuple[Any, ...]:
-    return (given,) if isinstance(given, str | int) else tuple(given or ())

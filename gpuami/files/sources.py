@@ -7,23 +7,23 @@ import os
 import pkgutil
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gpuami.data.phrases import quote
 from gpuami.data.schema import Schema
 from gpuami.devices.memory import NotEnoughMemoryError
-from gpuami.files.foreign import SIGNATURE_BYTES, refuse_by_content, refuse_by_name
 from gpuami.files.formats import FORMATS
-from gpuami.files.libraries import reading
-from gpuami.files.numerals import is_number
+from gpuami.files.formats.expression import transposed
+from gpuami.files.formats.foreign import SIGNATURE_BYTES, refuse_foreign
+from gpuami.files.guards import parsing
 from gpuami.files.options import ReadOptions
-from gpuami.files.table import Source, quote
-from gpuami.files.text import Lines, decompress, refuse_cut_bgzip
-from gpuami.files.transposing import transposed
+from gpuami.files.table import DataFile, numbered
+from gpuami.files.text.lines import Lines, decompress, refuse_cut_bgzip
+from gpuami.files.text.numerals import is_number
 
 SAMPLES = ("iris", "wine", "breast-cancer", "digits")
 _SAMPLE_FOLDER = Path(__file__).with_name("samples")
@@ -36,10 +36,10 @@ def display_name(name: str | os.PathLike[str]) -> str:
 
 
 @contextmanager
-def open_source(
+def open_file(
     name: str | os.PathLike[str], options: ReadOptions, schema: Schema | None = None
-) -> Iterator[Source]:
-    """Open a file, a folder of Parquet files, "-" or a sample.
+) -> Iterator[DataFile]:
+    """Open a file, a folder, "-" or a sample.
 
     A ValueError raised while it is open gets the name in front.
     A model's `schema` helps to tell a header from data.
@@ -55,7 +55,7 @@ def open_source(
 
 def _open(
     name: str | os.PathLike[str], options: ReadOptions, schema: Schema | None, stack: ExitStack
-) -> Source:
+) -> DataFile:
     path = Path(name)
     if name in SAMPLES and not path.is_file():
         # Importing scikit-learn for its copies would take longer than all the rest of a command.
@@ -65,7 +65,7 @@ def _open(
         raise FileNotFoundError(errno.ENOENT, f"No such file{hint}", os.fspath(name))
     file: Path | Lines
     if name == "-" or not path.is_dir():
-        kind, file = _open_file(None if name == "-" else path, options, stack)
+        kind, file = _open_stream(None if name == "-" else path, options, stack)
     elif len(matrices := [*path.glob("*.mtx"), *path.glob("*.mtx.gz")]) == 1:  # as Cell Ranger leaves it
         kind, file = "mtx", matrices[0]
     else:
@@ -86,7 +86,7 @@ def _open(
     return transposed(source) if options.transpose and not source.rows_are_samples else source
 
 
-def _open_file(path: Path | None, options: ReadOptions, stack: ExitStack) -> tuple[str, Path | Lines]:
+def _open_stream(path: Path | None, options: ReadOptions, stack: ExitStack) -> tuple[str, Path | Lines]:
     """The format of a file, or of standard input, and what that format's reader takes."""
     stream: Any = sys.stdin.buffer
     if path:
@@ -101,12 +101,11 @@ def _open_file(path: Path | None, options: ReadOptions, stack: ExitStack) -> tup
     kind = options.input_format or _format_by_start(name, start)
     if kind is None or FORMATS[kind].is_text:
         raw = decompress(file, stack)
-        with reading("compressed"):
+        with parsing("compressed"):
             start = raw.peek(SIGNATURE_BYTES)
         kind = kind or next((k for k, f in FORMATS.items() if f.unpacks and start.startswith(f.magic)), None)
         if kind is None:
-            refuse_by_content(start)
-            refuse_by_name(name)
+            refuse_foreign(start, name)
     if kind and not FORMATS[kind].is_text:
         if path is None or not file.seekable():
             raise ValueError(f"the {kind} format cannot be read from a pipe; give the file's path")
@@ -126,7 +125,7 @@ def _format_by_start(path: Path, start: bytes) -> str | None:
     if named == "bed" and not start.startswith(b"\x6c\x1b"):
         return None  # UCSC's intervals have the same suffix
     if named and not start.startswith(_CONTAINERS):
-        refuse_by_content(start)  # such as a web page that was saved as .xls
+        refuse_foreign(start, Path())  # such as a web page that was saved as .xls
     return named
 
 
@@ -144,20 +143,13 @@ def _format_by_lines(head: list[str], options: ReadOptions) -> str:
     return "svmlight" if is_sparse and not options.delimiter else "csv"
 
 
-def _with_distinct_names(source: Source, options: ReadOptions) -> Source:
-    if source.names is None or len(taken := set(source.names)) == source.width:
-        return source
-    names, seen = [], Counter[str]()
-    for position, name in enumerate(source.names):
-        seen[name] += 1
-        if name and seen[name] > 1:
-            if not options.number_repeats:
-                raise ValueError(
-                    f"columns {source.names.index(name) + 1} and {position + 1} are both named "
-                    f"{quote(name)}; rename one, or give --number-repeats"
-                )
-            while f"{name}.{seen[name]}" in taken:
-                seen[name] += 1
-            name = f"{name}.{seen[name]}"
-        names.append(name)
-    return replace(source, names=names)
+def _with_distinct_names(file: DataFile, options: ReadOptions) -> DataFile:
+    if file.names is None or len(set(file.names)) == file.width:
+        return file
+    for j, (name, new) in enumerate(zip(file.names, names := numbered(file.names, ".", 2), strict=True)):
+        if name != new and not options.number_repeats:
+            raise ValueError(
+                f"columns {file.names.index(name) + 1} and {j + 1} are both named {quote(name)}; "
+                "rename one, or give --number-repeats"
+            )
+    return replace(file, names=names)

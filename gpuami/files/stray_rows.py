@@ -2,93 +2,71 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import Column
-from gpuami.files.numerals import NO_NUMBER, is_number
-from gpuami.files.table import GLANCE, Table, quote
+from gpuami.data.phrases import quote
+from gpuami.files.table import GLANCE, FileTable
+from gpuami.files.text.numerals import NO_NUMBER, is_number
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
-def empty_rows(table: Table, width: int) -> NDArray[np.bool_]:
-    """Which rows have no value at all, in a table from text or an array."""
-    empty = np.zeros(table.n_rows, bool)
-    texts = _texts(table)
-    if not isinstance(table.body, np.ndarray) or len(texts) < len(table.columns):
-        return empty
-    if table.body.dtype.kind != "f" and len(texts) < width:
+def empty_rows(table: FileTable) -> NDArray[np.bool_]:
+    """Which rows have no value at all, in a table of text and numbers."""
+    empty, texts, matrix = np.zeros(len(table), bool), table.texts, table.matrix
+    if not isinstance(matrix, np.ndarray) or len(texts) < len(table.columns):
         return empty
     # The cheapest columns go first, and usually leave no row for a long column of ids to settle.
-    numeric = [j for j in range(width) if j not in texts]
-    rows = np.flatnonzero(np.isnan(table.body[:, numeric[:1]]).all(axis=1))
-    for column in sorted(texts.values(), key=lambda column: len(column.words)):
-        if not len(rows):
-            break
-        part = column.take(rows)
+    numeric = [j for j in range(matrix.shape[1]) if j not in texts]
+    rows = np.flatnonzero(np.isnan(matrix[:, numeric[:1]]).all(axis=1))
+    for part in (
+        column.take(rows) for column in sorted(texts.values(), key=lambda c: len(c.words)) if len(rows)
+    ):
         rows = rows[np.array([not text.strip() for text in part.words])[part.cells]]
-    empty[rows] = np.isnan(table.body[rows][:, numeric]).all(axis=1)
+    empty[rows] = np.isnan(matrix[rows][:, numeric]).all(axis=1)
     return empty
 
 
-def refuse_units(table: Table, as_text: Collection[int]) -> None:
+def refuse_units(table: FileTable, as_text: Collection[int]) -> None:
     """Refuse a first row that has words above columns of numbers, and no number.
 
     A model may need none of those columns, so that nothing else would notice. The columns `as_text`
     are ids or categories, and may mix the two.
     """
-    texts = _texts(table)
-    units = []
-    for position, column in texts.items():
-        first = column.words[column.cells[0]].strip()
-        if position in as_text or first.lower() in NO_NUMBER:
-            continue
-        if is_number(first):
-            return
-        below = [text.strip() for text in column.take(slice(1, GLANCE)).words]
-        below = [text for text in below if text.lower() not in NO_NUMBER]
-        if below and all(map(is_number, below)):
-            units.append(first)
-    if units and isinstance(table.body, np.ndarray) and not _sums(table, slice(1)).any():
-        raise ValueError(f"{table.locate(0)} is a row of units, such as {quote(units[0])}; remove it")
+    firsts = {j: c.words[c.cells[0]].strip() for j, c in table.texts.items() if j not in as_text}
+    if not table.written or any(map(is_number, firsts.values())) or _sums(table, slice(1)).any():
+        return
+    for j, first in firsts.items():
+        below = (text.strip() for text in table.columns[j].take(slice(1, GLANCE)).words)
+        if first.lower() not in NO_NUMBER and {is_number(t) for t in below if t.lower() not in NO_NUMBER} == {
+            True
+        }:
+            raise ValueError(f"{table.locate(0)} is a row of units, such as {quote(first)}; remove it")
 
 
 class Totals:
     """Sums a file's columns of numbers table by table, to know a row of totals when it comes."""
 
     def __init__(self) -> None:
-        self._sums: Any = 0.0
-        self._n_rows = 0
+        self._sums, self._n_rows = np.zeros(1), 0
 
-    def add(self, table: Table) -> None:
-        if isinstance(table.body, np.ndarray):
-            self._sums = self._sums + _sums(table, slice(None))
-            self._n_rows += table.n_rows
+    def add(self, table: FileTable) -> None:
+        if table.written:
+            self._sums, self._n_rows = self._sums + _sums(table, slice(None)), self._n_rows + len(table)
 
-    def refuse_last_row(self, table: Table) -> None:
+    def refuse_last_row(self, table: FileTable) -> None:
         """Refuse a last row that says "Total" and holds the sum of a column."""
-        cells = (column.words[column.cells[-1]].strip() for column in _texts(table).values())
-        if not isinstance(table.body, np.ndarray) or not any(map(_TOTAL.fullmatch, cells)):
-            return
-        above = self._sums + _sums(table, slice(-1))
-        last = _sums(table, slice(-1, None))
-        if self._n_rows + table.n_rows > 2 and (np.isclose(above, last) & (last != 0)).any():
-            raise ValueError(f"{table.locate(table.n_rows - 1)} is a row of totals; remove it")
+        cells = (column.words[column.cells[-1]].strip() for column in table.texts.values())
+        if table.written and any(map(_TOTAL.fullmatch, cells)) and self._n_rows + len(table) > 2:
+            above, last = self._sums + _sums(table, slice(-1)), _sums(table, slice(-1, None))
+            if (np.isclose(above, last) & (last != 0)).any():
+                raise ValueError(f"{table.locate(len(table) - 1)} is a row of totals; remove it")
 
 
-def _texts(table: Table) -> dict[int, Column]:
-    return {j: column for j, column in table.columns.items() if isinstance(column, Column)}
-
-
-def _sums(table: Table, rows: slice) -> NDArray[np.float64]:
-    """Each column's; 0 for text."""
-    part = table.body[rows]
+def _sums(table: FileTable, rows: slice) -> NDArray[np.float64]:
+    """Each column's. The matrix has 0 in the place of text."""
+    part = table.matrix[rows]
     with np.errstate(invalid="ignore", over="ignore"):
-        sums = part.sum(axis=0, dtype=np.float64)
-        gaps = np.isnan(sums)
-        sums[gaps] = np.nansum(part[:, gaps], axis=0)
-    sums[[j for j in table.columns if j < len(sums)]] = 0
-    return sums
+        return part.sum(axis=0, dtype=np.float64, where=part == part if part.dtype.kind == "f" else True)

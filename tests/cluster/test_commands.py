@@ -70,7 +70,8 @@ def test_only_workers_read_a_file_of_columns(run, loans, scheduler, monkeypatch)
     loans.to_parquet("loans.parquet")
     monkeypatch.setattr("gpuami.cluster.files.read_training", None)
     result = run(f"rank loans.parquet --top 1 --format csv --device numpy {scheduler}")
-    assert "Read 300 rows x 3 columns from loans.parquet, on 2 workers; 1 categorical" in result.stderr
+    assert "Read 300 rows x 3 columns from loans.parquet, on 2 workers; 2 classes in" in result.stderr
+    assert "1 categorical: 'home'" in result.stderr
     assert result.stdout == run("rank loans.csv --top 1 --format csv").stdout
 
 

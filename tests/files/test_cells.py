@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from gpuami.files.dates import POSIX_FIRST_YEAR, to_dates, within
-from gpuami.files.numerals import to_number
+from gpuami.files.text.numerals import to_number
 
 
 def table(*cells):
@@ -144,13 +143,13 @@ def test_the_date_order_holds_across_chunks(files):
         *((form, "mdy") for form in ["%m/%d/%y", "%m-%d-%Y %I:%M %p", "%B %d, %Y"]),
     ],
 )
-def test_dates_agree_with_strptime(form, order):
+def test_dates_agree_with_strptime(files, form, order):
     rng = random.Random(form)
     zone = dt.timezone(dt.timedelta(hours=-5.5))
     texts = [dt.datetime.fromtimestamp(rng.uniform(0, 3e9), zone).strftime(form) for _ in range(200)]
     parsed = [dt.datetime.strptime(text, form) for text in texts]
     expected = [time.astimezone(dt.UTC).replace(tzinfo=None) if time.tzinfo else time for time in parsed]
-    assert to_dates(texts, order, within(POSIX_FIRST_YEAR)).tolist() == expected
+    assert column(files, *texts, date_order=order, first_year=1969) == expected
 
 
 @pytest.mark.parametrize(

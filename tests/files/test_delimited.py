@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gpuami.files import text
 from gpuami.files.formats import delimited
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_training
+from gpuami.files.text import lines as text
 
 CLEAN = "size,city,class\n1.5,Oslo,a\n2,Zürich,b\n1234.25,Oslo,a\n"
 ROWS = [[1.5, "Oslo", "a"], [2, "Zürich", "b"], [1234.25, "Oslo", "a"]]

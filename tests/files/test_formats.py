@@ -85,7 +85,6 @@ def test_cut_off_files(files, name):
     [
         ("a.parquet", "pyarrow", "pyarrow"),
         ("a.xlsx", "python_calamine", "python-calamine"),
-        ("a.bed", "bed_reader", "bed-reader"),
     ],
 )
 def test_a_missing_library_is_named(files, monkeypatch, name, module, package):

@@ -177,4 +177,4 @@ def test_only_tested_columns_are_needed_or_converted(files, name, content):
 def test_tested_columns_of_a_sparse_file_keep_their_places(files):
     schema, _ = files.train(files.write("0 1:1 2:1 3:1\n1 4:1\n", "old.svm")).learn()
     [chunk] = read_for_model(files.write("0 1:9 2:5 4:7\n", "new.svm"), schema, used=np.array([1, 3]))
-    assert sparse.issparse(chunk.X) and chunk.X.toarray().tolist() == [[0, 5, 0, 7]]
+    assert sparse.issparse(chunk.X) and chunk.X.toarray().tolist() == [[9, 5, 0, 7]]

@@ -1,5 +1,5 @@
-"""One module a format. Each has a function that takes the file, the `ReadOptions` and the model's `Schema`
-(None in training), and returns a `Source`. It is imported only when a file needs it.
+"""The formats. Each has a function that takes the file, the `ReadOptions` and the model's `Schema`
+(None in training), and returns a `DataFile`. It is imported only when a file needs it.
 """
 
 import re
@@ -19,24 +19,24 @@ class Format(NamedTuple):
 FORMATS = {
     "csv": Format("delimited:open_delimited", is_text=True),
     "arff": Format("arff:open_arff", (".arff",), is_text=True),
-    "svmlight": Format("svmlight:open_svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
+    "svmlight": Format("matrices:open_svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
     "gct": Format("expression:open_gct", is_text=True),
     "geo": Format("expression:open_series_matrix", is_text=True),
-    "parquet": Format("parquet:open_parquet", (".parquet", ".pq"), b"PAR1\x15", library="pyarrow"),
+    "parquet": Format("arrow:open_parquet", (".parquet", ".pq"), b"PAR1\x15", library="pyarrow"),
     "arrow": Format(
         "arrow:open_arrow", (".arrow", ".arrows", ".feather", ".ipc"), b"ARROW1\0", library="pyarrow"
     ),
-    "npy": Format("arrays:open_npy", (".npy",), b"\x93NUMPY"),
-    "npz": Format("arrays:open_npz", (".npz",)),
+    "npy": Format("matrices:open_npy", (".npy",), b"\x93NUMPY"),
+    "npz": Format("matrices:open_npz", (".npz",)),
     "xlsx": Format(
         "workbook:open_workbook", (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), library="python_calamine"
     ),
-    "bed": Format("plink:open_bed", (".bed",), b"\x6c\x1b\x01", library="bed_reader"),
+    "bed": Format("genotypes:open_bed", (".bed",), b"\x6c\x1b\x01"),
     "vcf": Format(
         "vcf:open_vcf", (".vcf", ".bcf"), (b"##fileformat=VCF", b"BCF\x02"), unpacks=True, library="cyvcf2"
     ),
-    "h5ad": Format("h5ad:open_h5ad", (".h5ad",), b"\x89HDF\r\n", library="anndata"),
-    "mtx": Format("matrix_market:open_matrix_market", (".mtx",), b"%%MatrixMarket", unpacks=True),
+    "h5ad": Format("single_cells:open_h5ad", (".h5ad",), b"\x89HDF\r\n", library="anndata"),
+    "mtx": Format("single_cells:open_matrix_market", (".mtx",), b"%%MatrixMarket", unpacks=True),
 }
 _SIDE_FILE = re.compile(
     r"(?P<before>.*)(?:(?P<barcodes>(?<!cell_)(cell_)?barcodes|cells|cell_?names|colnames|mtx_cols|mat_rows)"

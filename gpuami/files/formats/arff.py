@@ -3,76 +3,141 @@
 Any run of spaces and commas separates values. `%` starts a comment. Only a `?` without quotes is missing.
 """
 
+import datetime as dt
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuami.data.columns import Column
-from gpuami.data.schema import Schema
-from gpuami.files.formats.java_dates import date_reader
-from gpuami.files.limits import check_rows, check_width
-from gpuami.files.numerals import to_number
+from gpuami.data.phrases import quote, quote_some
+from gpuami.data.schema import Kind, Schema
+from gpuami.files.guards import check_rows, check_width
 from gpuami.files.options import ReadOptions
-from gpuami.files.table import Source, Table, quote, quote_some
-from gpuami.files.text import Lines, TextBlock, batched
+from gpuami.files.table import DataFile, FileTable, Wanted, dense
+from gpuami.files.text.dates import is_date
+from gpuami.files.text.lines import Lines, TextBlock, batched
+from gpuami.files.text.numerals import to_number
 
-_BATCH_CELLS = 1 << 18  # held as Python objects at a time
-MISSING = "?"
+_BYTES_PER_ROW = 200  # as Python objects
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _TOKEN = re.compile(rf"""[^\0- ,%'"{{}}]+|{_QUOTED}|%.*|[{{}}]|['"].*""")
 _IS_CLOSED = re.compile(_QUOTED).fullmatch
 _SPECIAL = re.compile(r"[^\t\n !#$&(-z|~]")  # quotes, braces, % and whatever str.split would treat otherwise
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[0-7]{1,2}|.)")
 _ESCAPED = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
+# Java's SimpleDateFormat: a run of one letter is a field, and the rest is literal. Names are English.
+_DATE_PIECE = re.compile(r"([a-zA-Z])\1*|'((?:[^']|'')*+)'|.", re.DOTALL)
+_SAME_FIELDS = str.maketrans("YLkKZX", "yMHhzz")
+_WORD_FIELDS = {"G": "ad", "E": "[a-z]++", "a": "[ap]m", "z": r"[a-z]*(?:[+-]\d\d?(?::?\d\d)?)?"}
+_ISO_PATTERN = re.compile(r"(yyyy-MM-dd(('T'| )HH:mm(:ss)?)?)?")
 
 TokenLines = Iterator[tuple[int, list[str]]]
 
 
-class Attribute(NamedTuple):
-    name: str
-    kind: str  # numeric, nominal, string or date
-    values: tuple[str, ...] = ()  # of a nominal attribute
-    read_date: Callable[[str], str] = str
+class Attribute(dict[str, float]):
+    """Maps its tokens to numbers, or else to positions in `words`.
+
+    Attributes:
+        kind: "numeric", "nominal", "string" or "date".
+        declared: The values of a nominal attribute.
+        words: Empty if it is held as numbers. The first is what a sparse row leaves out.
+    """
+
+    def __init__(self, tokens: list[str]) -> None:
+        """What follows a type, such as a range or an attribute's weight, is ignored."""
+        if len(tokens) < 2:
+            raise ValueError("an @attribute needs a name and a type")
+        self.name, kind, rest = _unquote(tokens[0]), tokens[1].lower(), tokens[2:]
+        self.kind, self.declared, self.words = kind, dict[str, None](), list[str]()
+        if re.fullmatch(r"(numeric|real|integer)([\[(].*)?", kind):
+            self.kind = "numeric"
+        elif kind == "date":
+            self._respell = _date_speller(_unquote(rest[0]) if rest and rest[0] != "{" else "")
+        elif kind == "{" and "}" in rest:
+            self.kind, self.declared = "nominal", dict.fromkeys(map(_unquote, rest[: rest.index("}")]))
+        elif kind == "relational":
+            raise ValueError(
+                f"attribute {quote(self.name)} is relational, which gpuami cannot read; flatten it in Weka"
+            )
+        elif kind != "string":
+            raise ValueError(
+                f"the type of attribute {quote(self.name)} should be numeric, string, date or {{values}}; "
+                "a name with spaces needs quotes"
+            )
+
+    def __missing__(self, token: str) -> float:
+        text = _unquote(token)
+        if token == "?":
+            return -1 if self.words else np.nan
+        try:
+            if token in ("{", "}"):
+                raise ValueError("needs quotes")
+            if self.kind == "nominal" and text not in self.declared:
+                raise ValueError(f"is not among its declared values ({quote_some(list(self.declared))})")
+            if not self.words:
+                return self.setdefault(token, _number(text)) if self.declared else _number(text)
+            if self.kind == "numeric" and not (len(text) > 15 and text.removeprefix("-").isdigit()):
+                text = repr(_number(text)).removesuffix(".0")
+            self.words.append(self._respell(text) if self.kind == "date" else text)
+        except ValueError as error:
+            raise ValueError(f"{quote(text)} in column {quote(self.name)} {error}") from None
+        return self.setdefault(token, len(self.words) - 1)
+
+    def take_column(self, codes: Any) -> Column:
+        """Its rows with those codes. It then forgets their words."""
+        words, self.words = self.words, self.words[:1]
+        self.clear()
+        if self.kind in ("numeric", "date"):
+            return Column(codes, [*words, ""]).take(slice(None))
+        return Column(codes if self.declared else np.where(codes, codes, -1), words, Kind.TEXT)
 
 
-class Row(NamedTuple):
+class Instance(NamedTuple):
+    """A row, as Weka calls it."""
+
     line: int
-    indices: list[int] | None  # None if the row is dense
-    tokens: list[str]  # with their quotes
+    indices: Any  # None if it is dense
+    values: Any
     weight: float
 
 
-class Batch(NamedTuple):
-    """Some rows' line numbers, weights and values."""
-
-    lines: NDArray[np.int64]
-    weights: NDArray[np.float64]
-    matrix: Any
-
-
-def open_arff(text: Lines, options: ReadOptions, schema: Schema | None) -> Source:
+def open_arff(text: Lines, options: ReadOptions, schema: Schema | None) -> DataFile:
     """The table is sparse if its first row is."""
-    lines = _token_lines(text.blocks(None if schema is None else _BATCH_CELLS))
+    lines = _token_lines(text.blocks(None if schema is None else 1 << 18, _BYTES_PER_ROW))
     attributes = _read_header(lines)
     check_width(width := len(attributes))
-    rows = (_read_row(number, tokens, width) for number, tokens in lines)
 
-    def read(as_text: Collection[int], chunk_cells: int | None) -> Iterator[Table]:
-        if (first := next(rows, None)) is None:
+    def read(wanted: Wanted) -> Iterator[FileTable]:
+        if (first := next(lines, None)) is None:
             return
-        converter = _Converter(attributes, first.indices is not None, as_text)
-        most = min(chunk_cells or _BATCH_CELLS, _BATCH_CELLS)
-        batches = batched(chain([first], rows), lambda row: max(len(row.tokens), converter.dense_width), most)
-        yield from map(converter.join, batched(map(converter.convert, batches), lambda _: most, chunk_cells))
+        is_sparse = first[1][0] == "{"
+        for j, each in enumerate(attributes):
+            is_exact = j in wanted.as_text and not is_sparse  # long ids would be rounded
+            if (
+                is_exact
+                if each.kind == "numeric"
+                else not (is_sparse and _counts_from_zero([*each.declared]))
+            ):
+                each.words = [
+                    {"numeric": "0", "date": "1970-01-01"}.get(each.kind, next(iter(each.declared), ""))
+                ]
+        texts = [j for j, each in enumerate(attributes) if each.words]
+        quick = [each.__getitem__ if each.words or each.declared else float for each in attributes]
+        rows = (_read_row(*line, attributes, quick) for line in chain([first], lines))
+        held = len(texts) if is_sparse else width
+        for batch in batched(rows, lambda row: max(len(row.values), held, 1), wanted.chunk_cells):
+            check_rows(len(batch), 8 * held)
+            yield _join(batch, attributes, texts, is_sparse)
 
     nominal = [j for j, attribute in enumerate(attributes) if attribute.kind == "nominal"]
-    return Source([attribute.name for attribute in attributes], width, read, categorical=nominal, decimal=".")
+    return DataFile([each.name for each in attributes], width, read, categorical=nominal, decimal=".")
 
 
 def _token_lines(blocks: Iterable[TextBlock]) -> TokenLines:
@@ -105,7 +170,7 @@ def _read_header(lines: TokenLines) -> list[Attribute]:
             return attributes
         if keyword.lower() == "@attribute":
             try:
-                attributes.append(_attribute(rest))
+                attributes.append(Attribute(rest))
             except ValueError as error:
                 raise ValueError(f"line {number}: {error}") from None
         elif keyword.lower() != "@relation" or attributes:
@@ -116,146 +181,51 @@ def _read_header(lines: TokenLines) -> list[Attribute]:
     raise ValueError("this ARFF file has no @data line; is it cut off?")
 
 
-def _attribute(tokens: list[str]) -> Attribute:
-    """What follows a type, such as a range or an attribute's weight, is ignored."""
-    if len(tokens) < 2:
-        raise ValueError("an @attribute needs a name and a type")
-    name, kind, rest = _unquote(tokens[0]), tokens[1].lower(), tokens[2:]
-    if re.fullmatch(r"(numeric|real|integer)([\[(].*)?", kind):
-        return Attribute(name, "numeric")
-    if kind == "string":
-        return Attribute(name, kind)
-    if kind == "date":
-        pattern = _unquote(rest[0]) if rest and rest[0] != "{" else ""
-        return Attribute(name, kind, read_date=date_reader(pattern))
-    if kind == "{" and "}" in rest:
-        return Attribute(name, "nominal", tuple(map(_unquote, rest[: rest.index("}")])))
-    if kind == "relational":
-        raise ValueError(
-            f"attribute {quote(name)} is relational, which gpuami cannot read; flatten it in Weka"
-        )
-    raise ValueError(
-        f"the type of attribute {quote(name)} should be numeric, string, date or {{values}}; "
-        "a name with spaces needs quotes"
-    )
-
-
-def _read_row(number: int, tokens: list[str], width: int) -> Row:
-    weight: Any = 1.0
+def _read_row(number: int, tokens: list[str], attributes: list[Attribute], quick: list[Any]) -> Instance:
+    """`quick` has a function for each attribute that reads its usual tokens."""
+    weight, indices, width = 1.0, None, len(attributes)
     if len(tokens) > 3 and tokens[-1] == "}" and tokens[-3] == "{":
-        if (weight := to_number(tokens[-2], ".")) is None:
+        if (given := to_number(tokens[-2], ".")) is None:
             raise ValueError(f"line {number} has the row weight {quote(tokens[-2])}, which is no number")
-        tokens = tokens[:-3]
-    if tokens[0] != "{":
-        if len(tokens) != width:
-            raise ValueError(
-                f"line {number} has {len(tokens):,} values, not {width:,}; "
-                "a missing value is written ?, and one with spaces needs quotes"
-            )
-        return Row(number, None, tokens, weight)
-    places = tokens[1:-1:2]
-    if (
-        tokens[-1] != "}"
-        or len(tokens) % 2
-        or not re.fullmatch(r"(?:[0-9]{1,10} )*+", " ".join([*places, ""]))
-    ):
-        raise ValueError(f"line {number} should be {{index value, ...}}, as a sparse row; is it cut off?")
-    indices = list(map(int, places))
-    if len(set(indices)) < len(indices) or max(indices, default=0) >= width:
-        raise ValueError(f"line {number} should have distinct indices from 0 to {width - 1:,}")
-    return Row(number, indices, tokens[2:-1:2], weight)
+        tokens, weight = tokens[:-3], given
+    if tokens[0] == "{":
+        places = " ".join([*tokens[1:-1:2], ""])
+        if tokens[-1] != "}" or len(tokens) % 2 or not re.fullmatch(r"(?:[0-9]{1,10} )*+", places):
+            raise ValueError(f"line {number} should be {{index value, ...}}, as a sparse row; is it cut off?")
+        indices, tokens = array("q", map(int, places.split())), tokens[2:-1:2]
+        if len(set(indices)) < len(indices) or max(indices, default=0) >= width:
+            raise ValueError(f"line {number} should have distinct indices from 0 to {width - 1:,}")
+    elif len(tokens) != width:
+        raise ValueError(
+            f"line {number} has {len(tokens):,} values, not {width:,}; "
+            "a missing value is written ?, and one with spaces needs quotes"
+        )
+    with suppress(ValueError):  # a number is missing, in quotes or in Java's spelling, or there is a fault
+        readers = quick if indices is None else map(quick.__getitem__, indices)
+        return Instance(number, indices, array("d", map(call, readers, tokens)), weight)
+    try:
+        values = [attributes[j][token] for j, token in zip(indices or range(width), tokens, strict=True)]
+    except ValueError as error:
+        raise ValueError(f"line {number}: {error}") from None
+    return Instance(number, indices, array("d", values), weight)
 
 
-class _Converter:
-    """Turns rows into a matrix, with codes for text, and matrices into a table.
-
-    Code 0 is what a sparse row omits, such as a nominal attribute's first value. Code 1 is missing.
-    """
-
-    def __init__(self, attributes: list[Attribute], is_sparse: bool, as_text: Collection[int]) -> None:
-        def is_text(j: int, attribute: Attribute) -> bool:
-            if attribute.kind == "numeric":
-                return j in as_text and not is_sparse  # long ids would be rounded
-            return not (is_sparse and _counts_from_zero(attribute.values))
-
-        self._attributes, self._is_sparse = attributes, is_sparse
-        self._is_text = np.array([is_text(*each) for each in enumerate(attributes)])
-        self._is_number = np.array([attribute.kind == "numeric" for attribute in attributes]) & ~self._is_text
-        self._text_columns = np.flatnonzero(self._is_text).tolist()
-        self._declared = {j: set(each.values) for j, each in enumerate(attributes) if each.kind == "nominal"}
-        self._codes: dict[str | None, int] = {None: 1}
-        self._n_rows = 0  # since the last table
-        self.dense_width = max(len(self._text_columns), 1) if is_sparse else len(attributes)
-
-    def convert(self, rows: list[Row]) -> Batch:
-        self._n_rows += len(rows)
-        check_rows(self._n_rows, 8 * self.dense_width)
-        shape = len(rows), len(self._attributes)
-        lines, sizes = np.array([row.line for row in rows]), [len(row.tokens) for row in rows]
-        at_row = np.repeat(np.arange(shape[0]), sizes)
-        indices = (range(shape[1]) if row.indices is None else row.indices for row in rows)
-        at_column = np.fromiter(chain.from_iterable(indices), np.intp, len(at_row))
-        tokens = np.fromiter(chain.from_iterable(row.tokens for row in rows), object, len(at_row))
-        values = np.zeros(len(tokens))
-
-        plain = self._is_number[at_column]
-        try:
-            values[plain] = np.where(tokens[plain] == MISSING, np.nan, tokens[plain])
-        except ValueError:  # a number in quotes or in Java's spelling, or a fault to point at
-            plain[:] = False
-        # The others are read once for each distinct pair of a column and a token.
-        others = np.flatnonzero(~plain)
-        codes, distinct = pd.factorize(tokens[others])
-        pair_codes, pairs = pd.factorize(codes * shape[1] + at_column[others])
-        read = np.empty(len(pairs))
-        for i, pair in enumerate(pairs.tolist()):
-            code, j = divmod(pair, shape[1])
-            try:
-                read[i] = self._value(j, distinct[code])
-            except ValueError as error:
-                line = lines[at_row[others[np.argmax(pair_codes == i)]]]
-                name = quote(self._attributes[j].name)
-                raise ValueError(
-                    f"line {line}: {quote(_unquote(distinct[code]))} in column {name} {error}"
-                ) from None
-        values[others] = read[pair_codes]
-        weights = np.array([row.weight for row in rows])
-        if self._is_sparse:
-            return Batch(lines, weights, sparse.csr_matrix((values, (at_row, at_column)), shape))
-        matrix = np.zeros(shape, order="F")
-        matrix[at_row, at_column] = values
-        return Batch(lines, weights, matrix)
-
-    def join(self, batches: list[Batch]) -> Table:
-        *parts, matrices = zip(*batches, strict=True)
-        lines, weights = map(np.concatenate, parts)
-        body = sparse.vstack(matrices, "csr") if self._is_sparse else np.concatenate(matrices)
-        codes: Any = body[:, self._text_columns].astype(np.int32)
-        words, columns = np.array([None, *self._codes], object), {}
-        self._codes, self._n_rows = {None: 1}, 0
-        by_column = (codes.toarray() if self._is_sparse else codes).T
-        for j, column in zip(self._text_columns, by_column, strict=True):
-            _, kind, values, _ = self._attributes[j]
-            words[0] = {"numeric": "0", "date": "1970-01-01"}.get(kind, values[0] if values else None)
-            columns[j] = (pd.Categorical if kind in ("nominal", "string") else Column.of)(words[column])
-        uneven = weights if (weights != 1).any() else None
-        return Table(body, columns, locate=lambda row: f"line {lines[row]}", weights=uneven)
-
-    def _value(self, j: int, token: str) -> float:
-        """The number, or in a text column the word's code."""
-        attribute, text = self._attributes[j], _unquote(token)
-        if token == MISSING:
-            return self._codes[None] if self._is_text[j] else np.nan
-        if token in ("{", "}"):
-            raise ValueError("needs quotes")
-        if attribute.kind == "nominal" and text not in self._declared[j]:
-            raise ValueError(f"is not among its declared values ({quote_some(attribute.values)})")
-        if not self._is_text[j]:
-            return _number(text)
-        if attribute.kind == "numeric":
-            is_long = len(text) > 15 and text.removeprefix("-").isdigit()
-            text = text if is_long else repr(_number(text)).removesuffix(".0")
-        return self._codes.setdefault(attribute.read_date(text), len(self._codes) + 1)
+def _join(rows: list[Instance], attributes: list[Attribute], texts: list[int], is_sparse: bool) -> FileTable:
+    lines, indices, values, weights = zip(*rows, strict=True)
+    matrix, shape = np.frombuffer(bytearray().join(values)), (len(rows), len(attributes))
+    if is_sparse or indices.count(None) < len(rows):
+        every = array("q", range(shape[1]))
+        places = np.frombuffer(
+            bytearray().join(every if each is None else each for each in indices), np.int64
+        )
+        matrix = sparse.csr_matrix(
+            (matrix, places, np.cumsum([0, *map(len, values)])), shape
+        ).sorted_indices()
+    matrix = matrix if is_sparse else dense(matrix).reshape(shape)
+    codes = dense(matrix[:, texts]).T.astype(np.int32, order="C")
+    columns = {j: attributes[j].take_column(own) for j, own in zip(texts, codes, strict=True)}
+    own = {"row weight": Column(np.array(weights), kind=Kind.NUMBER)} if set(weights) != {1} else {}
+    return FileTable(matrix, columns, own, lambda row: f"line {lines[row]}")
 
 
 def _number(text: str) -> float:
@@ -265,9 +235,58 @@ def _number(text: str) -> float:
         raise ValueError("is not a number; a missing value is written ?") from None
 
 
-def _counts_from_zero(values: tuple[str, ...]) -> bool:
+def _counts_from_zero(values: list[str]) -> bool:
     """Whether nominal values such as {0, 1, 2} can be kept as numbers, and so stay sparse."""
     numbers = map(to_number, values)
-    return values[:1] == ("0",) and all(
+    return values[:1] == ["0"] and all(
         n is not None and f"{n:g}" == v for n, v in zip(numbers, values, strict=True)
     )
+
+
+def _date_speller(pattern: str) -> Callable[[str], str]:
+    """A function that rewrites such a date in a form that `dates.py` reads. A two-digit year stays so."""
+    pieces = list(_DATE_PIECE.finditer(pattern))
+    letters = [piece[1].translate(_SAME_FIELDS) for piece in pieces if piece[1]]
+    if unknown := set(letters).difference("yMdDHhmsSuwWF", _WORD_FIELDS):
+        raise ValueError(f"the date pattern {quote(pattern)} has the unknown letter {min(unknown)!r}")
+    if set(letters) & set("wWF") and not set(letters) & set("dD"):
+        raise ValueError(f"the date pattern {quote(pattern)} counts weeks, which differ between countries")
+    expression, digits = "", ""
+    for piece in reversed(pieces):
+        if not piece[1]:
+            own, digits = re.escape(piece[0] if piece[2] is None else piece[2].replace("''", "'") or "'"), ""
+        elif (field := piece[0].translate(_SAME_FIELDS))[0] in _WORD_FIELDS or field.startswith("MMM"):
+            own, digits = f" *+((?>{_WORD_FIELDS.get(field[0], '[a-z]+')}))", ""
+        else:  # the count of letters matters only between two numbers that touch
+            own = digits = rf" *+(\d{{{len(field) if digits else '1,9'}}}+)"
+        expression = own + expression
+    matcher = re.compile(expression, re.IGNORECASE | re.ASCII)
+
+    def respell(text: str) -> str:
+        if _ISO_PATTERN.fullmatch(pattern) and text[:4].isdigit() and is_date(text):
+            return text
+        with suppress(ValueError, OverflowError):
+            match = matcher.fullmatch(text) if pattern else None
+            if match and is_date(plain := _plain_date(dict(zip(letters, match.groups(), strict=True)))):
+                return plain
+        raise ValueError(f"is not a date like {quote(pattern or 'yyyy-MM-dd')}")
+
+    return respell
+
+
+def _plain_date(fields: dict[str, str]) -> str:
+    """From the text under each letter. Raises ValueError if there is no such time."""
+    year, month = fields.get("y", "1970"), fields.get("M", "1")
+    form, written = "%m %d" if month.isdigit() else "%b %d", f"{month[:3]} {fields.get('d', 1)}"
+    if "D" in fields and "d" not in fields:
+        form, written = "%j", fields["D"]
+    day = dt.datetime.strptime(f"{int(year) + 2000 * (len(year) == 2):04} {written}", f"%Y {form}")
+    hour = int(fields.get("H") or fields.get("h", "0"))
+    time = dt.time(0 if hour == 24 else hour, int(fields.get("m", 0)), int(fields.get("s", 0)))
+    half = fields.get("a", "am") * ("H" not in fields and hour <= 12)
+    # S is a count of milliseconds, but those who write six digits mean a fraction.
+    fraction, zone = (
+        fields.get("S", "0").zfill(3),
+        re.sub(r"([+-])(\d)(?=:|$)", r"\g<1>0\2", fields.get("z", "")),
+    )
+    return f"{day:%d %b} {year if len(year) == 2 else year.zfill(4)} {time}.{fraction}{half}{zone}"

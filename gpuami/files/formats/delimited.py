@@ -2,58 +2,58 @@
 
 import io
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import chain, pairwise
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from gpuami.data.columns import Column
-from gpuami.data.phrases import counted
+from gpuami.data.columns import Column, as_index
+from gpuami.data.phrases import counted, quote
 from gpuami.data.schema import Schema
 from gpuami.devices.threads import run_tasks, thread_count
-from gpuami.files.layout import Layout, find_layout, records
-from gpuami.files.libraries import reading
+from gpuami.files.guards import parsing
 from gpuami.files.options import WHITESPACE, ReadOptions
-from gpuami.files.table import Source, Table, quote
-from gpuami.files.text import Lines, TextBlock, in_chunks, join
+from gpuami.files.table import DataFile, FileTable, Wanted, exact_values
+from gpuami.files.text.layout import Layout, find_layout, records
+from gpuami.files.text.lines import Lines, TextBlock, in_chunks, join
 
 MAX_OPEN_QUOTE = 1 << 26  # characters
 MAX_EMPTY_LINES = 1 << 21  # twice the rows of a spreadsheet
-WIDE = 128  # from so many cells in a row, splitting lines in Python costs little beside parsing them
+WIDE = 128  # from so many cells in a row, they are parsed as one long column
 _THREADS = 4  # beyond this they mostly wait for the GIL
 _BYTES_PER_CELL = 20  # measured while pandas parses
 _USUAL_GAPS = frozenset({"", "?", "NA", "N/A", "NaN", "nan", "null", "NULL"})
+_LONG: dict[str, Any] = {"names": [0], "skip_blank_lines": False}  # one column, with its empty cells
 _QUOTED = r'"(?:[^"]++|"")*+"'
 # Before 3.1, pandas' default could be a unit in the last place off, enough to cross a threshold.
 _PANDAS_VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS_VERSION < (3, 1) else {}
 
 
-def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) -> Source:
-    layout = find_layout(lines, options, schema)
-    width, padding = layout.width, range(layout.width - layout.padding, layout.width)
+def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) -> DataFile:
+    found = find_layout(lines, options, schema)
+    width, padding = found.width, range(found.width - found.padding, found.width)
     # Rows of empty cells at the end are dropped, unless a file of labels may count them.
-    filler = " \t\n" + ("" if options.labels or width == 1 else layout.delimiter + '"')
+    filler = " \t\n" + ("" if options.labels or width == 1 else found.delimiter + '"')
 
-    def read(as_text: Collection[int], chunk_cells: int | None) -> Iterator[Table]:
-        texts = layout.text_columns.union(as_text, padding)
-        gaps = _USUAL_GAPS.union(layout.gaps, options.missing)
-        parser = _Parser(width, layout.delimiter, layout.decimal, texts, gaps)
+    def read(wanted: Wanted) -> Iterator[FileTable]:
+        texts, gaps = (
+            found.text_columns.union(wanted.as_text, padding),
+            _USUAL_GAPS.union(found.gaps, options.missing),
+        )
+        layout = replace(found, text_columns=texts, gaps=gaps)
         # Wide rows of small whole numbers are kept as a byte a cell.
-        blocks = lines.blocks(chunk_cells, width * (1 if width >= WIDE else _BYTES_PER_CELL))
+        blocks = lines.blocks(wanted.chunk_cells, width * (1 if width >= WIDE else _BYTES_PER_CELL))
         blocks = _without_empty_end(_whole_rows(blocks, layout.delimiter), filler)
-        for chunk in in_chunks((_prepare(block, layout) for block in blocks), chunk_cells):
-            table = parser.parse(chunk)
-            _drop_padding(table, padding)
-            for column in table.columns.values() if layout.quotes_text else ():
-                column.words[:] = ["" if word == "NA" else word for word in column.words]
-            yield table
+        for chunk in in_chunks((_prepare(block, layout) for block in blocks), wanted.chunk_cells):
+            parsed = _parse_wide(chunk, layout) if width >= WIDE else _parse(chunk, layout)
+            yield _as_table(*parsed, chunk, layout)
 
-    return Source(layout.names, padding.start, read, decimal=layout.decimal, notes=layout.notes)
+    return DataFile(found.names, padding.start, read, decimal=found.decimal, notes=found.notes)
 
 
 def _whole_rows(blocks: Iterator[TextBlock], delimiter: str) -> Iterator[TextBlock]:
@@ -94,7 +94,7 @@ def _without_empty_end(blocks: Iterator[TextBlock], filler: str) -> Iterator[Tex
 def _prepare(block: TextBlock, layout: Layout) -> TextBlock:
     """Refuse a repeated header, and mark the cells that pandas would confuse or skip."""
     text, header = block.text, layout.header_line
-    if header and (at := f"\n{text}".find(f"\n{header}")) >= 0:
+    if header and header in text and (at := f"\n{text}".find(f"\n{header}")) >= 0:
         raise ValueError(
             f"line {block.line_at(at)} repeats the header; remove it, "
             "or give --no-header or --header if it is data"
@@ -106,178 +106,148 @@ def _prepare(block: TextBlock, layout: Layout) -> TextBlock:
     return block._replace(text=text)
 
 
-def _drop_padding(table: Table, padding: range) -> None:
-    """Remove the columns that come from delimiters at the ends of lines. They must be empty."""
-    for position in padding:
-        words = table.columns.pop(position)
-        for code, text in enumerate(words.words):
-            if text.strip():
-                raise ValueError(
-                    f"{table.locate(int(np.argmax(words.cells == code)))} has {quote(text)} in column "
-                    f"{position + 1}, which has no name and is empty above; give it a name in a header"
-                )
+def _as_table(matrix: Any, columns: dict[int, Column], blocks: list[TextBlock], layout: Layout) -> FileTable:
+    """Without the columns that come from delimiters at the ends of lines. They must be empty."""
 
+    @cache
+    def rows() -> list[tuple[int, list[str]]]:
+        """Each row's first line and its cells. They are wanted only where something is wrong."""
+        split = ((block.first_line, records(block.lines(), layout.delimiter)) for block in blocks)
+        return [(first + row.start, row.cells) for first, found in split for row in found]
 
-def _has_leading_space(data: bytes, delimiter: str) -> bool:
-    """Whether a space follows a delimiter or starts a line. NumPy finds it several times as fast as `in`."""
-    codes = np.frombuffer(data, np.uint8)
-    starts_cell = (codes[:-1] == ord(delimiter)) | (codes[:-1] == ord("\n"))
-    return data.startswith(b" ") or bool((starts_cell & (codes[1:] == ord(" "))).any())
+    def locate(row: int) -> str:
+        return f"line {rows()[row][0] if row < len(rows()) else blocks[0].first_line + row}"
+
+    for j in range(width := layout.width - layout.padding, layout.width):
+        if (filled := (cells := exact_values(columns.pop(j))).astype(bool)).any():
+            raise ValueError(
+                f"{locate(int(filled.argmax()))} has {quote(cells[filled.argmax()])} in column {j + 1}, "
+                "which has no name and is empty above; give it a name in a header"
+            )
+    for j, column in columns.items() if layout.quotes_text else ():
+        columns[j] = Column(column.cells, ["" if word == "NA" else word for word in column.words])
+    return FileTable(matrix[:, :width], columns, {}, locate, lambda row: rows()[row][1])
 
 
 def _on_threads(function: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
     return run_tasks(function, tasks, min(_THREADS, thread_count(None)))
 
 
-@dataclass(frozen=True)
-class _Parser:
-    """Parses rows. The fields are as in `Layout`. A column that turns out to have words is kept as text."""
+def _parse(blocks: list[TextBlock], layout: Layout) -> tuple[Any, dict[int, Column]]:
+    """The numbers and the text. A column that turns out to have words is kept as text."""
+    frames = _on_threads(partial(_read_rows, layout=layout), blocks)
+    pieces = list(zip(*([piece for _, piece in frame.items()] for frame in frames), strict=True))
+    texts = {j for j, column in enumerate(pieces) if any(piece.dtype.kind not in "iuf" for piece in column)}
+    if texts - layout.text_columns:  # those columns have lost their spelling in the other blocks
+        return _parse(blocks, replace(layout, text_columns=layout.text_columns | texts))
+    matrix = np.zeros((sum(map(len, frames)), layout.width), order="F")  # the pages of text are never touched
 
-    width: int
-    delimiter: str
-    decimal: str | None
-    text_columns: frozenset[int]
-    gaps: frozenset[str]
+    def gather(j: int) -> Any:
+        if j in texts:
+            return Column.of(pd.concat(pieces[j], ignore_index=True))
+        return np.concatenate([piece.to_numpy() for piece in pieces[j]], out=matrix[:, j])
 
-    def parse(self, blocks: list[TextBlock]) -> Table:
-        @cache
-        def rows() -> list[tuple[int, list[str]]]:
-            """Each row's first line and its lines. They are wanted only where something is wrong."""
-            split = [(block.first_line, block.lines()) for block in blocks]
-            return [
-                (first + row.start, lines[row.start : row.stop])
-                for first, lines in split
-                for row in records(lines, self.delimiter)
-            ]
+    columns = _on_threads(gather, list(range(layout.width)))
+    return matrix, {j: columns[j] for j in sorted(texts)}
 
-        def locate(row: int) -> str:
-            return f"line {rows()[row][0] if row < len(rows()) else blocks[0].first_line + row}"
 
-        def written(row: int) -> list[str]:
-            return next(records(rows()[row][1], self.delimiter)).cells
+def _read_rows(block: TextBlock, layout: Layout) -> pd.DataFrame:
+    """Refuses rows of another width. pandas would fill a short one up with gaps."""
+    width, delimiter = layout.width, layout.delimiter
+    # A made-up first row fixes the width, and its words keep pandas from converting 007 or TRUE.
+    # Giving `dtype=str` for those columns would take three times as long.
+    first = delimiter.join('"x"' if j in layout.text_columns else '"0"' for j in range(width))
+    gaps = {j: [""] if j in layout.text_columns else layout.gaps for j in range(width)}
+    try:
+        frame = _read_csv(f"{first}\n{block.text}".encode(), delimiter, layout, na_values=gaps).iloc[1:]
+    except ValueError:
+        _refuse_ragged(block, layout)
+        raise
+    if frame.iloc[:, -1].isna().any():
+        is_countable = '"' not in block.text and delimiter != WHITESPACE
+        if not is_countable or block.text.count(delimiter) != len(frame) * (width - 1):
+            _refuse_ragged(block, layout)
+    return frame
 
-        if self.width < WIDE:
-            table = self._parse_columns(blocks)
-        else:
-            table = self._parse_wide(blocks) or self._parse_columns([join(blocks)])
-        return replace(table, locate=locate, written=written)
 
-    def _parse_columns(self, blocks: list[TextBlock]) -> Table:
-        frames = _on_threads(self._read_rows, blocks)
-        pieces = list(zip(*([piece for _, piece in frame.items()] for frame in frames), strict=True))
-        texts = {j for j in range(self.width) if any(piece.dtype.kind not in "iuf" for piece in pieces[j])}
-        if texts - self.text_columns:  # those columns have lost their spelling in the other blocks
-            return replace(self, text_columns=self.text_columns | texts)._parse_columns(blocks)
-        # The pages of text columns are never touched.
-        body = np.zeros((sum(map(len, frames)), self.width), order="F")
-
-        def gather(j: int) -> Column | None:
-            if j in texts:
-                return Column.of(pd.concat(pieces[j], ignore_index=True))
-            np.concatenate([piece.to_numpy() for piece in pieces[j]], out=body[:, j])
-            return None
-
-        columns = _on_threads(gather, list(range(self.width)))
-        return Table(body, {j: columns[j] for j in sorted(texts)})
-
-    def _read_rows(self, block: TextBlock) -> pd.DataFrame:
-        """Refuses rows of another width. pandas would fill a short one up with gaps."""
-        # A made-up first row fixes the width, and its words keep pandas from converting 007 or TRUE.
-        # Giving `dtype=str` for those columns would take three times as long.
-        first = self.delimiter.join('"x"' if j in self.text_columns else '"0"' for j in range(self.width))
-        na_values = {j: [""] if j in self.text_columns else self.gaps for j in range(self.width)}
-        try:
-            frame = self._read_csv(f"{first}\n{block.text}", na_values=na_values).iloc[1:]
-        except ValueError:
-            self._refuse_ragged(block)
-            raise
-        if frame.iloc[:, -1].isna().any():
-            countable = '"' not in block.text and self.delimiter != WHITESPACE
-            if not countable or block.text.count(self.delimiter) != len(frame) * (self.width - 1):
-                self._refuse_ragged(block)
-        return frame
-
-    def _refuse_ragged(self, block: TextBlock) -> None:
-        for start, _, cells in records(lines := block.lines(), self.delimiter):
-            if len(cells) != self.width:
-                raise ValueError(
-                    f"line {block.first_line + start} ({quote(lines[start].strip())}) has "
-                    f"{counted(len(cells), 'cell')}, not {self.width:,}; if the file is neither cut off nor "
-                    "damaged, give --delimiter or --skip-rows"
-                )
-
-    def _parse_wide(self, blocks: list[TextBlock]) -> Table | None:
-        """Parse many like columns as one long column, and fold that into a matrix.
-
-        pandas converts a column at a time, striding through memory, and makes a Series of each. On
-        20,000 columns this takes a fraction of the time. None if the lines are not that regular.
-        """
-        mark, batches = self.delimiter, list(map(self._regular_lines, blocks))
-        if not all(batches):
-            return None
-        if len(self.text_columns) > 0.75 * self.width:
-            text = Column.of(self._read_cells(list(chain(*batches)), dtype=object, na_filter=False))
-            by_column = np.ascontiguousarray(text.cells.reshape(-1, self.width).T)
-            words = {j: Column(column, text.words).take(slice(None)) for j, column in enumerate(by_column)}
-            return Table(np.zeros(by_column.T.shape), words)
-
-        # The longest run of numeric columns is folded. What lies left and right of it is parsed as usual.
-        runs = pairwise([-1, *sorted(self.text_columns), self.width])
-        start, stop = max(((left + 1, right) for left, right in runs), key=lambda run: run[1] - run[0])
-        if stop - start < WIDE // 2:
-            return None
-
-        def parse_batch(lines: list[str]) -> tuple[Any, str]:
-            middles, edges = [], []
-            for line in lines:
-                *before, rest = line.split(mark, start)
-                middle, *after = rest.rsplit(mark, self.width - stop)
-                middles.append(middle)
-                edges.append(mark.join(["0", *before, *after]) + "\n")  # with the 0, it is never blank
-            numbers = self._read_cells(middles, na_values=self.gaps).reshape(len(lines), -1)
-            is_small = numbers.dtype.kind == "i" and numbers.min() >= -128 and numbers.max() < 128
-            return numbers.astype(np.int8) if is_small else numbers, "".join(edges)
-
-        middles, edges = zip(*_on_threads(parse_batch, batches), strict=True)
-        if any(numbers.dtype.kind not in "if" for numbers in middles):
-            return None
-        outer = dict(enumerate([*range(start), *range(stop, self.width)], 1))
-        texts = frozenset(i for i, j in outer.items() if j in self.text_columns)
-        parser = replace(self, width=len(outer) + 1, text_columns=texts)
-        edge = parser._parse_columns([TextBlock(0, "".join(edges))])
-        numeric = [i for i in outer if i not in edge.columns]
-        dtypes = {numbers.dtype for numbers in middles} | ({edge.body.dtype} if numeric else set())
-        body = np.zeros((edge.n_rows, self.width), np.result_type(*dtypes))
-        np.concatenate(middles, out=body[:, start:stop])
-        body[:, [outer[i] for i in numeric]] = edge.body[:, numeric]
-        return Table(body, {outer[i]: words for i, words in edge.columns.items()})
-
-    def _regular_lines(self, block: TextBlock) -> list[str]:
-        """The lines without their ends, if every delimiter in them parts two of `width` cells; else none."""
-        mark, blanks = self.delimiter, " " if self.delimiter == "\t" else " \t"
-        lines = [line for line in block.text.split("\n") if line.lstrip(blanks)]
-        if mark == WHITESPACE:
-            lines = [re.sub("  +", " ", line.replace("\t", " ").strip(" ")) for line in lines]
-        quoted = "".join("\n".join([*lines, ""]).split('"')[1::2]) if '"' in block.text else ""
-        is_regular = all(line.count(mark) == self.width - 1 for line in lines)
-        return lines if is_regular and mark not in quoted and "\n" not in quoted else []
-
-    def _read_cells(self, lines: list[str], **settings: Any) -> Any:
-        """All cells as one array, of one dtype."""
-        text = "\n".join([*lines, ""]).replace(self.delimiter, "\n")
-        sep = "\t" if self.delimiter == WHITESPACE else self.delimiter  # one that does not occur
-        return self._read_csv(text, sep, names=[0], skip_blank_lines=False, **settings)[0].to_numpy()
-
-    def _read_csv(self, text: str, sep: str | None = None, **settings: Any) -> pd.DataFrame:
-        data = text.encode()
-        with reading("delimited text"):
-            return pd.read_csv(
-                io.BytesIO(data),
-                sep=sep or (r"\s+" if self.delimiter == WHITESPACE else self.delimiter),
-                header=None,
-                decimal=self.decimal or ".",
-                skipinitialspace=_has_leading_space(data, self.delimiter),  # it slows pandas down
-                keep_default_na=False,
-                low_memory=False,  # or a column's type would vary along it
-                **_EXACT | settings,
+def _refuse_ragged(block: TextBlock, layout: Layout) -> None:
+    for start, _, cells in records(lines := block.lines(), layout.delimiter):
+        if len(cells) != layout.width:
+            raise ValueError(
+                f"line {block.first_line + start} ({quote(lines[start].strip())}) has "
+                f"{counted(len(cells), 'cell')}, not {layout.width:,}; if the file is neither cut off nor "
+                "damaged, give --delimiter or --skip-rows"
             )
+
+
+def _parse_wide(blocks: list[TextBlock], layout: Layout) -> tuple[Any, dict[int, Column]]:
+    """Parses all the numbers as one long column, and all the text as another, and folds those into tables.
+
+    pandas converts a column at a time, striding through memory, and makes a Series of each. On
+    20,000 columns this takes a fraction of the time. Lines that are less regular are left to `_parse`.
+    """
+    is_text, texts = np.isin(range(layout.width), list(layout.text_columns)), sorted(layout.text_columns)
+    mark = "\t" if layout.delimiter == WHITESPACE else layout.delimiter
+    read: Any = partial(_read_csv, sep="\x1f", layout=layout, lineterminator=mark, **_LONG)
+
+    def parse(block: TextBlock) -> tuple[Any, bytes] | None:
+        if (parts := _split_cells(block.text, layout.delimiter, is_text)) is None:
+            return None
+        numbers = read(parts[0], na_values=layout.gaps)[0].to_numpy() if parts[0] else np.zeros(0, int)
+        is_small = (
+            numbers.dtype.kind == "i" and numbers.min(initial=0) >= -128 and numbers.max(initial=0) < 128
+        )
+        return (
+            (numbers.astype(np.int8) if is_small else numbers, parts[1])
+            if numbers.dtype.kind in "if"
+            else None
+        )
+
+    if not all(parsed := _on_threads(parse, blocks)):
+        return _parse([join(blocks)], layout)
+    numbers, cells = zip(*parsed, strict=True)
+    text = Column.of(read(b"".join([f"x{mark}".encode(), *cells]), na_filter=False)[0].iloc[1:])
+    n_rows = (sum(map(len, numbers)) + len(text)) // layout.width
+    matrix = np.zeros((n_rows, layout.width), np.result_type(*{part.dtype for part in numbers}))
+    matrix[:, as_index(np.flatnonzero(~is_text))] = np.concatenate(numbers).reshape(n_rows, -1)
+    by_column = np.ascontiguousarray(text.cells.reshape(n_rows, -1).T)
+    return matrix, {
+        j: Column(own, text.words).take(slice(None)) for j, own in zip(texts, by_column, strict=True)
+    }
+
+
+def _split_cells(text: str, delimiter: str, is_text: NDArray[np.bool_]) -> tuple[bytes, bytes] | None:
+    """The cells of the columns of numbers, and of text, each with a delimiter. None if a row is irregular."""
+    if delimiter == WHITESPACE:
+        text, delimiter = "".join("\t".join(line.split()) + "\n" for line in text.split("\n")[:-1]), "\t"
+    data, width = np.frombuffer(text.encode(), np.uint8).copy(), len(is_text)
+    data[line_ends := np.flatnonzero(data == ord("\n"))] = ord(delimiter)
+    ends = np.flatnonzero(data == ord(delimiter))
+    quoted = ends.searchsorted(np.flatnonzero(data == ord('"')))  # the cell of each quote
+    if not all(map(np.array_equal, (ends[width - 1 :: width], quoted[::2]), (line_ends, quoted[1::2]))):
+        return None
+    last = np.flatnonzero(np.append(is_text[1:] != is_text[:-1], True))  # of each run of like columns
+    sizes = np.diff(ends.reshape(-1, width)[:, last].ravel(), prepend=-1)
+    in_text = np.resize(is_text[last], len(sizes)).repeat(sizes)
+    return data[~in_text].tobytes(), data[in_text].tobytes()
+
+
+def _has_leading_space(data: bytes, delimiter: str) -> bool:
+    """Whether a space follows a delimiter or starts a line. NumPy finds it several times as fast as `in`."""
+    codes = np.frombuffer(data, np.uint8)
+    before = codes[np.flatnonzero(codes == ord(" ")) - 1]  # the last byte ends a cell too
+    return bool(((before == ord(delimiter)) | (before == ord("\n"))).any())
+
+
+def _read_csv(data: bytes, sep: str, layout: Layout, **settings: Any) -> pd.DataFrame:
+    with parsing("delimited text"):
+        return pd.read_csv(
+            io.BytesIO(data),
+            sep=r"\s+" if sep == WHITESPACE else sep,
+            header=None,
+            decimal=layout.decimal or ".",
+            skipinitialspace=_has_leading_space(data, settings.get("lineterminator", sep)),  # it is slow
+            keep_default_na=False,
+            low_memory=False,  # or a column's type would vary along it
+            **_EXACT | settings,
+        )

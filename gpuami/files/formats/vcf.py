@@ -12,25 +12,23 @@ from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
 from gpuami.data.genotypes import FAILED_CALL, UNKNOWN_SEX, PackedGenotypes, pack
-from gpuami.data.phrases import counted
-from gpuami.data.schema import Schema
-from gpuami.files.genotypes import Calls, Genotypes
-from gpuami.files.libraries import DamagedFileError, reading
-from gpuami.files.limits import check_memory, check_width
+from gpuami.data.phrases import counted, quote
+from gpuami.data.schema import Kind, Schema
+from gpuami.files.formats.genotypes import NO_ID, Variant, name_variants, of_genotypes
+from gpuami.files.guards import DamagedFileError, check_memory, check_width, parsing
 from gpuami.files.options import ReadOptions
-from gpuami.files.table import Source, quote
-from gpuami.files.text import batched
-from gpuami.files.variants import NO_ID, Variant, name_variants
+from gpuami.files.table import DataFile
+from gpuami.files.text.lines import batched
 
 _BATCH_CALLS = 1 << 20  # held as bytes before they are packed
 _UNCALLED, _ABSENT = -1, -2  # the library's codes for "." and for the second allele of a haploid call
 
 
-def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
+def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> DataFile:
     cyvcf2.cyvcf2.set_htslib_log_level(0)  # it warns of every contig and field that the header omits
     variants: list[Variant] = []
     stores = []
-    with reading("VCF"), closing(_open(path)) as file:
+    with parsing("VCF"), closing(_open(path)) as file:
         if not (n_people := len(ids := np.array(file.samples, object))):
             raise DamagedFileError("this VCF file lists sites, but has no samples")
         for batch in batched(_columns(file), lambda _: n_people, _BATCH_CALLS):
@@ -40,25 +38,15 @@ def open_vcf(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
     if not variants:
         raise ValueError("this VCF file has no variants")
     check_width(len(variants))
-    packed = PackedGenotypes.of(np.concatenate(stores), n_people, len(variants))
-
-    def counts(people: slice, columns: Any) -> NDArray[np.int8]:
-        n, d = (chosen := packed[people, columns]).shape
-        check_memory(2 * n * d, f"{n:,} x {d:,} genotypes")
-        return np.ma.getdata(chosen.unpack())
-
-    no_family, no_phenotype = np.full(n_people, "0", object), Column.of([""] * n_people)
-    no_sex = np.full(n_people, UNKNOWN_SEX, np.int8)
-    calls = Calls(counts, len(variants), ids, no_family, no_sex, no_phenotype, packed)
-    sites = Counter(variant[:3] for variant in variants)
-    n_split = sum(count > 1 for count in sites.values())
-    return Genotypes(
+    people = {"id": Column.of(ids), "family": Column.of(["0"] * n_people)}
+    people["sex"] = Column(np.full(n_people, UNKNOWN_SEX, np.int8), kind=Kind.NUMBER)
+    n_split = sum(count > 1 for count in Counter(variant[:3] for variant in variants).values())
+    return of_genotypes(
+        PackedGenotypes.of(np.concatenate(stores), n_people, len(variants)),
+        people,
         name_variants(variants, schema),
-        len(variants),
-        calls.read,
         notes=[f"gave each allele of {counted(n_split, 'multi-allelic site')} a column"] * bool(n_split),
         alleles=np.array([(variant.counted, variant.reference) for variant in variants], object),
-        calls=calls,
         chromosomes=np.array([variant.chromosome for variant in variants], object),
         positions=np.array([variant.position for variant in variants], np.int64),
     )

@@ -21,16 +21,15 @@ from xml.etree import ElementTree
 
 import python_calamine as calamine
 
-from gpuami.data.phrases import counted
+from gpuami.data.phrases import counted, quote, quote_some
 from gpuami.data.schema import Schema
 from gpuami.files.formats.delimited import open_delimited
-from gpuami.files.libraries import DamagedFileError, reading
-from gpuami.files.limits import check_memory
-from gpuami.files.numerals import find_decimal
+from gpuami.files.guards import DamagedFileError, check_memory, parsing
 from gpuami.files.options import ReadOptions
 from gpuami.files.roles import find_name
-from gpuami.files.table import Source, quote, quote_some
-from gpuami.files.text import Lines
+from gpuami.files.table import DataFile
+from gpuami.files.text.lines import Lines
+from gpuami.files.text.numerals import find_decimal
 
 MAX_EMPTY_CELLS = 1 << 25  # in a sheet of which under a hundredth is filled
 MAX_EMPTY_ROWS = 10_000  # one after another
@@ -76,7 +75,7 @@ class Markup:
         self.corner = max(self.corner[0], row), max(self.corner[1], column)
 
 
-def open_workbook(path: Path, options: ReadOptions, schema: Schema | None) -> Source:
+def open_workbook(path: Path, options: ReadOptions, schema: Schema | None) -> DataFile:
     with path.open("rb") as file:
         sheet, merged, notes = _find_sheet(file, options)
     rows = _rows(sheet)
@@ -111,11 +110,11 @@ def open_workbook(path: Path, options: ReadOptions, schema: Schema | None) -> So
 
 def _find_sheet(file: IO[bytes], options: ReadOptions) -> tuple[Any, list[tuple[Cell, Cell]], list[str]]:
     """The sheet that holds the table, its merged cells, and notes."""
-    with reading("workbook"):
+    with parsing("workbook"):
         markups, kind = _read_markup(file)
     for name, markup in markups.items() if kind != "xlsx" else ():  # only .xlsx loads one sheet at a time
         _check_size(name, markup)
-    with reading("workbook"):
+    with parsing("workbook"):
         file.seek(0)
         book = calamine.CalamineWorkbook.from_filelike(file)
     names = book.sheet_names
@@ -124,7 +123,7 @@ def _find_sheet(file: IO[bytes], options: ReadOptions) -> tuple[Any, list[tuple[
     sheets = {}
     for name in names:
         _check_size(name, markups.setdefault(name, Markup()))
-        with reading("workbook"):
+        with parsing("workbook"):
             sheet = book.get_sheet_by_name(name, load_merged_cells=kind != "ods")
         if sheet.height or markups[name].uncalculated:
             sheets[name] = sheet
@@ -159,7 +158,7 @@ def _check_size(name: str, markup: Markup) -> None:
 
 def _rows(sheet: Any) -> list[list[Any]]:
     """From the first row and column that have a value."""
-    with reading("workbook"):
+    with parsing("workbook"):
         rows = sheet.to_python(preserve_errors=True)
     filled = [i for i, row in enumerate(rows) if row.count("") < len(row)]
     for above, below in pairwise(filled):

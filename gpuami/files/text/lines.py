@@ -9,8 +9,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 from xopen import xopen
 
 from gpuami.devices.host import available_memory
-from gpuami.files.libraries import DamagedFileError, reading
-from gpuami.files.limits import BYTES_PER_ROW, check_memory
+from gpuami.files.guards import BYTES_PER_ROW, DamagedFileError, check_memory, parsing
 
 HEAD_LINES = 1000
 HEAD_CHARACTERS = 1 << 18
@@ -21,6 +20,7 @@ EXPANSION_FROM = 1 << 30
 _BLOCK_CHARACTERS = 1 << 21  # small enough to be parsed in cache
 _CHARACTERS_PER_CELL = 4
 _BYTES_PER_CHARACTER = 2.5  # the text, and its copies while it is parsed
+_BYTES_PER_SPLIT_CHARACTER = 16  # the first lines are also held as lists of cells
 _BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class Lines:
                 break
             _refuse_nul(TextBlock(self.first_line + len(self.head), line))
             self.head.append(line if self.head else line.removeprefix("\ufeff"))
-            check_memory((size := size + len(line)) * _BYTES_PER_CHARACTER, "its first lines")
+            check_memory((size := size + len(line)) * _BYTES_PER_SPLIT_CHARACTER, "its first lines")
 
     def drop(self, count: int) -> None:
         """Leave the first `count` lines of `head` out of `blocks`."""
@@ -132,7 +132,7 @@ def refuse_cut_bgzip(file: Any) -> None:
 
 def decompress(file: Any, stack: ExitStack) -> Any:
     """The bytes in a buffered `file`, which is left open."""
-    with reading("compressed"):
+    with parsing("compressed"):
         if not file.peek(4).startswith(b"PK\x03\x04"):
             raw = xopen(file, "rb", threads=0)
             return raw if raw is file else stack.enter_context(raw)
@@ -147,7 +147,7 @@ def decompress(file: Any, stack: ExitStack) -> Any:
 
 def _read_lines(stream: IO[str], characters: int) -> str:
     """So many characters, and the rest of the line after them."""
-    with reading("compressed"):
+    with parsing("compressed"):
         try:
             start, rest = stream.read(characters), stream.readline(MAX_LINE)
         except UnicodeDecodeError as error:

@@ -12,13 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
+from gpuami.data.phrases import quote
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
 from gpuami.data.spelling import TRUTHS, UNSEEN, fold, matcher, tidy, tidy_all
-from gpuami.files.date_columns import DateReader
-from gpuami.files.dates import is_date, is_duration, to_durations
-from gpuami.files.numerals import ALWAYS_MISSING, NO_LABEL, NO_NUMBER, NULLS, is_number, to_number, units_of
 from gpuami.files.options import ReadOptions
-from gpuami.files.table import GLANCE, quote
+from gpuami.files.table import GLANCE, exact_values
+from gpuami.files.text.dates import DateReader, is_date, is_duration, to_durations
+from gpuami.files.text.numerals import (
+    ALWAYS_MISSING,
+    NO_LABEL,
+    NO_NUMBER,
+    NULLS,
+    is_number,
+    to_number,
+    units_of,
+)
 
 FREE_TEXT_VALUES = 200  # with more distinct values than this, near-duplicates are to be expected
 ALIKE_BY_CHANCE = 1 / 32  # the share of names or titles that may differ only in case or spaces
@@ -30,14 +38,6 @@ _WITH_UNIT = re.compile(
 
 Locate = Callable[[int], str]
 Mask = NDArray[np.bool_]
-
-
-class UnreadableCellsError(ValueError):
-    """Cells that a model cannot read. `reasons` has the fault of each, by row."""
-
-    def __init__(self, message: str, reasons: dict[int, str]) -> None:
-        super().__init__(message)
-        self.reasons = reasons
 
 
 class ColumnReader:
@@ -55,8 +55,8 @@ class ColumnReader:
 
     instead = ", or name the column in --categorical or --ignore"  # how a refusal of its cells ends
 
-    def __init__(self, title: str, options: ReadOptions, decimal: str | None) -> None:
-        self._title, self._options, self._decimal = title, options, decimal
+    def __init__(self, title: str, options: ReadOptions, decimal: str | None = None) -> None:
+        self.title, self._options, self._decimal = title, options, decimal
         self._missing = (ALWAYS_MISSING | NULLS).difference(options.not_missing).union(options.missing)
         self.unit, self.dates = "", DateReader(options)
 
@@ -67,7 +67,12 @@ class ColumnReader:
         if (not glance or any(map(is_number, glance))) and not (categorical and units_of(texts)):
             numbers, strays = self._numbers()
             if not strays.any() and not (categorical and _are_codes(texts, numbers)):
-                self._refuse_mixed_units(numbers)
+                if others := self._other_units(numbers, None):
+                    first = quote(texts[units_of(texts).index(self.unit)])
+                    raise ValueError(
+                        f"{self._point_at(min(others))} has another unit than {first}; "
+                        f"correct it{self.instead}"
+                    )
                 return self._per_row(numbers, Kind.NUMBER)
             if not categorical:
                 self._refuse_strays(~np.isnan(numbers), strays, Kind.NUMBER)
@@ -104,7 +109,7 @@ class ColumnReader:
         elif classes is None and (words := {"NULL", "null"}.intersection(self.missing_words) - {*given}):
             word = min(words)  # it is a usual name for a class too
             raise ValueError(
-                f"{self._title} has {quote(word)}; give --missing {word} if that means no value, "
+                f"{self.title} has {quote(word)}; give --missing {word} if that means no value, "
                 f"or --not-missing {word} if it is one"
             )
         return self._categories(texts, self._options.similar if classes is None else "keep", 0)
@@ -133,7 +138,7 @@ class ColumnReader:
     def _point_at(self, word: Any) -> str:
         """The start of a message about the word with that code: its first line, its text and its column."""
         row = int(np.argmax(self._column.cells == word))
-        return f"{self._locate(row)}: {quote(self._column.words[word].strip())} in {self._title}"
+        return f"{self._locate(row)}: {quote(self._column.words[word].strip())} in {self.title}"
 
     def _advice(self, text: str, kind: Kind) -> str:
         if kind == Kind.NUMBER and is_number(text) and to_number(text, self._decimal) is None:
@@ -182,17 +187,16 @@ class ColumnReader:
                 f"or give {self._advice(texts[strays.argmax()], kind)}{self.instead}"
             )
 
-    def _refuse_mixed_units(self, numbers: NDArray[Any]) -> None:
-        """Refuses $5 beside €5, and 5% beside 7, which may be 7% or 700%."""
-        units = units_of(self._texts)
-        first = next(filter(None, units), "")
-        self.unit = first or self.unit
-        for i, unit in enumerate(units):
-            if unit != first and (unit or (first == PERCENT and abs(numbers[i]) > 0)):
-                other = quote(self._texts[units.index(first)])
-                raise ValueError(
-                    f"{self._point_at(i)} has another unit than {other}; correct it{self.instead}"
-                )
+    def _other_units(self, numbers: NDArray[Any], expected: str | None) -> dict[int, str]:
+        """The sign of each word with another currency, or a % gained or lost. One currency may come or go.
+
+        `unit` becomes the `expected` one, or else the first. So $5 does not go with €5, nor 5% with 7.
+        """
+        units = units_of(self._texts) or [""] * len(numbers) * (expected == PERCENT)
+        self.unit = wanted = next(filter(None, units), "") if expected is None else expected
+        is_mixed = len({wanted, *units} - {"", PERCENT}) > 1
+        others = {unit for unit in {*units} - {wanted} if PERCENT in (unit, wanted) or (unit and is_mixed)}
+        return {i: unit for i, unit in enumerate(units) if unit in others and abs(numbers[i]) > 0}
 
     def _refuse_measurements(self, glance: list[str]) -> None:
         """Refuses values such as `12.5 kg`, which as categories would lose their order."""
@@ -214,15 +218,12 @@ class ColumnReader:
                 commonest: dict[str, str] = {}
                 for i in np.argsort(-np.bincount(self._column.cells), kind="stable").tolist():
                     if commonest.setdefault(keys[i], texts[i]) != texts[i] and similar is None:
-                        raise self._too_similar(i, quote(commonest[keys[i]]))
+                        raise ValueError(
+                            f"{self._point_at(i)} differs from {quote(commonest[keys[i]])} only in case, "
+                            "spaces or form; give --similar merge or --similar keep"
+                        )
                 texts = [commonest[key] for key in keys]
         return self._as_text(texts)
-
-    def _too_similar(self, word: int, other: str) -> ValueError:
-        return ValueError(
-            f"{self._point_at(word)} differs from {other} only in case, spaces or form; "
-            "give --similar merge or --similar keep"
-        )
 
 
 def _are_codes(texts: list[str], numbers: NDArray[Any]) -> bool:
@@ -235,8 +236,6 @@ def _are_codes(texts: list[str], numbers: NDArray[Any]) -> bool:
 class ModelColumnReader(ColumnReader):
     """Reads a column, chunk after chunk, as the kind that a model has at `position`."""
 
-    instead = ""
-
     def __init__(
         self, title: str, options: ReadOptions, decimal: str | None, schema: Schema, position: int
     ) -> None:
@@ -246,11 +245,17 @@ class ModelColumnReader(ColumnReader):
             self._missing -= NULLS.difference(options.missing)
         self._missing |= set(schema.notation.missing_words.get(position, ()))
 
-    def read(self, column: Column, locate: Locate) -> Column:
-        schema, texts = self._schema, self._load(column, locate)
+    def read(self, column: Column, locate: Locate) -> tuple[Column, dict[int, str]]:
+        """The column, and by row the fault of each cell that the model cannot read."""
+        schema, options = self._schema, self._options
         kind, unit = Kind(schema.kinds[self._position]), schema.units.get(self._position, "")
+        if column.kind == Kind.TEXT and (kind != Kind.TEXT or options.missing or options.similar == "merge"):
+            column = Column.of(exact_values(column))  # stored text may spell dates, numbers or gaps
+        if column.kind is not None:
+            return column, {}
+        texts = self._load(column, locate)
         if kind == Kind.TEXT:
-            return self._as_text([self._in_vocabulary(written) for written in column.words])
+            return self._as_text([self._in_vocabulary(written) for written in column.words]), {}
         if kind != Kind.NUMBER:
             wanted, read = ("a date", self._dates) if kind == Kind.DATE else ("true or false", self._truths)
         elif unit == DURATION or (not schema.checks_units and any(map(is_duration, texts))):
@@ -262,32 +267,15 @@ class ModelColumnReader(ColumnReader):
             i: f"is not {wanted}, as the model expects; give {self._advice(texts[i], kind)}"
             for i in np.flatnonzero(strays).tolist()
         }
-        if read == self._numbers and schema.checks_units:
-            faults |= self._changed_units(values, unit)
-        elif read == self._numbers and not faults:
-            self._refuse_mixed_units(values)
-        if faults:
-            raise self._unreadable(faults)
-        return self._per_row(values, kind)
-
-    def _changed_units(self, numbers: NDArray[Any], trained: str) -> dict[int, str]:
-        """The words with another currency, or a % gained or lost. One currency sign may come or go."""
-        faults, units = {}, units_of(self._texts) or [""] * len(numbers) * (trained == PERCENT)
-        self.unit, is_mixed = trained, len(set(units) - {"", PERCENT}) > 1
-        for i, unit in enumerate(units):
-            counts = PERCENT in (unit, trained) or (unit and (trained or is_mixed))
-            if unit != trained and counts and abs(numbers[i]) > 0:
-                now, then = (f"the unit {sign}" if sign else "no unit" for sign in (unit, trained))
-                faults[i] = f"has {now}, but in training the column had {then}; write it as it was then"
-        return faults
-
-    def _unreadable(self, faults: dict[int, str]) -> UnreadableCellsError:
-        """The error for the words with those codes."""
-        cells, words = self._column.cells, self._column.words
-        said = {i: f"{quote(words[i].strip())} in {self._title} {fault}" for i, fault in faults.items()}
-        rows = np.flatnonzero(np.isin(cells, list(faults))).tolist()
-        reasons = {row: said[cells[row]] for row in rows}
-        return UnreadableCellsError(f"{self._locate(rows[0])}: {reasons[rows[0]]}", reasons)
+        others = (
+            self._other_units(values, unit if schema.checks_units else None) if read == self._numbers else {}
+        )
+        for i, other in others.items():
+            now, then = (f"the unit {sign}" if sign else "no unit" for sign in (other, self.unit))
+            faults[i] = f"has {now}, but in training the column had {then}; write it as it was then"
+        said = {i: f"{quote(column.words[i].strip())} in {self.title} {fault}" for i, fault in faults.items()}
+        rows = np.flatnonzero(np.isin(column.cells, list(said))).tolist() if said else []
+        return self._per_row(values, kind), {row: said[column.cells[row]] for row in rows}
 
     def _in_vocabulary(self, written: str) -> str:
         """A word in the model's spelling, if it has one; "" if it is a gap."""

@@ -9,20 +9,18 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from gpuami.data.phrases import quote
 from gpuami.data.schema import Schema
-from gpuami.data.spelling import tidy
-from gpuami.files.dates import is_date
-from gpuami.files.limits import check_memory, check_width
-from gpuami.files.numerals import NO_NUMBER, find_decimal, is_number, is_plain_number, shapes, to_number
+from gpuami.data.spelling import name_key, tidy
+from gpuami.files.guards import check_width
 from gpuami.files.options import WHITESPACE, ReadOptions
-from gpuami.files.roles import name_key
-from gpuami.files.table import quote
-from gpuami.files.text import HEAD_CHARACTERS, MAX_LINE, Lines
+from gpuami.files.text.dates import is_date
+from gpuami.files.text.lines import MAX_LINE, Lines
+from gpuami.files.text.numerals import NO_NUMBER, find_decimal, is_number, is_plain_number, shapes, to_number
 
 # Ties go to the earlier: in `1,5;2,5` the commas are decimal marks.
 _DELIMITERS = ("\t", ";", ",", "|")
 _VOTING_COLUMNS = 200  # from each end of a wide table
-_BYTES_PER_HEAD_CELL = 32
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
@@ -76,12 +74,11 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
     if hint := re.fullmatch(r'"?sep=([ -~\t])"?\n', "".join(lines.head[:1])):  # Excel's convention
         delimiter = delimiter or hint[1]
         lines.drop(1)
-    _check_size(lines.head, delimiter)
     delimiter = delimiter or _find_delimiter(lines.head)
     rows = [row._replace(cells=list(map(str.strip, row.cells))) for row in records(lines.head, delimiter)]
     if not (filled := [row for row in rows if any(row.cells)] or rows):
         raise ValueError("the file has no data rows")
-    width, _ = _usual_width(filled)
+    check_width(width := _usual_width(filled)[0])
     judge = _HeaderJudge(options, schema)
     n_titles = 0 if options.skip_rows is not None else _count_titles(filled, width, judge)
     titles, (first, *body) = filled[:n_titles], filled[n_titles:]
@@ -124,14 +121,6 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
     notes += ["no header"] * (not header) + ["decimal commas"] * (decimal == ",")
     names, padding = names and names[:used], width - used
     return Layout(delimiter, decimal, names, width, padding, texts, gaps, quoted, header_line, notes)
-
-
-def _check_size(head: list[str], delimiter: str | None) -> None:
-    """Refuse lines with more cells than we could split them into."""
-    if sum(map(len, head)) > 4 * HEAD_CHARACTERS:
-        widths = [max(map(line.count, delimiter or _DELIMITERS)) or line.count(WHITESPACE) for line in head]
-        check_width(max(widths) + 1)
-        check_memory(sum(widths) * _BYTES_PER_HEAD_CELL, "its first lines")
 
 
 def _quotes_all_text(lines: list[str], delimiter: str) -> bool:

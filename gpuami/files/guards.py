@@ -1,4 +1,7 @@
-"""Refusing a file that is too large before it takes the memory. docs/files.md states these limits."""
+"""Refusing a file that is damaged, or too large, before it takes the memory. docs/files.md has the limits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gpuami.devices.host import available_memory
 from gpuami.devices.memory import NotEnoughMemoryError, format_size
@@ -29,3 +32,23 @@ def check_width(n_columns: int) -> None:
 
 def check_rows(n_rows: int, row_bytes: float = 0) -> None:
     check_memory(n_rows * (BYTES_PER_ROW + row_bytes), f"{n_rows:,} rows")
+
+
+class DamagedFileError(ValueError):
+    """A library could not read a file."""
+
+
+@contextmanager
+def parsing(format_name: str, part: str | None = None) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file, or a folder's `part`, into a one-line ValueError."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError, DamagedFileError):
+        raise
+    except BaseException as error:  # a panic in a library written in Rust is no Exception
+        cause = "".join(c for c in " ".join(str(error).split()) if c.isprintable())[:200]
+        subject = "" if part is None else f"{part!r} is "
+        raise DamagedFileError(
+            f"{subject}not a readable {format_name} file; is it cut off or damaged? "
+            f"({cause or type(error).__name__})"
+        ) from error

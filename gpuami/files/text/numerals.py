@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+from gpuami.data.phrases import quote
 from gpuami.data.schema import UNIT_SIGNS
-from gpuami.files.table import quote
 
 ALWAYS_MISSING = frozenset({"", "?"})
 _SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
