@@ -33,7 +33,7 @@ def test_pairwise_ami_is_that_of_one_machine(client):
     np.testing.assert_array_equal(pairwise_ami(spread, device="numpy"), expected)
     np.testing.assert_array_equal(pairwise_ami(spread, X[:, :3], device="numpy"), expected[:, :3])
     X[:, 30] = np.arange(len(X))
-    with pytest.warns(BinnedLabelsWarning, match="'x30' of X"):
+    with pytest.warns(BinnedLabelsWarning, match="'x30' were"):
         pairwise_ami(da.from_array(X, (100, 7)), device="numpy")
 
 
