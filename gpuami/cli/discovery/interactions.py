@@ -158,9 +158,9 @@ class InteractionsCommand(DiscoveryJob):
 def read_pairs(path: str, names: NDArray[Any]) -> list[list[str]]:
     """The two names on each line, under any header that has `SIDES`. A result's CSV may have escaped them."""
     from gpuami.files.ids import to_keys
-    from gpuami.files.sources import open_source
+    from gpuami.files.sources import open_file
 
-    with open_source(path, ReadOptions(header=False)) as file:
+    with open_file(path, ReadOptions(header=False)) as file:
         table = file.read_whole(range(file.width))
         lines = np.column_stack([to_keys(table.column(j)) for j in range(file.width)])
         if set(SIDES) <= set(header := [cell.lower() for cell in lines[0]]):
