@@ -1,6 +1,7 @@
 """`gpuami evaluate`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -20,6 +21,7 @@ from gpuami.cli.predict import PredictionJob
 from gpuami.cli.tables import Listing, to_json
 from gpuami.data.labels import encode_labels, label_text, match_labels
 from gpuami.data.phrases import counted, listed
+from gpuami.data.schema import Kind
 from gpuami.devices.host import available_memory
 from gpuami.devices.memory import format_size
 from gpuami.exports import confusion_chart, save_figure
@@ -50,11 +52,12 @@ TITLES = {
 class EvaluateCommand(WeightedJob, PredictionJob):
     """Score a saved model on DATA, or training settings by cross-validation.
 
-    Folds are stratified, and keep together the rows that share a value of --groups.
+    Folds are stratified, and keep together the rows that share a value of --groups. With --time, each fold
+    trains on earlier rows and tests on the next.
     """
 
     model: str | None = option("--model", "Score this saved model.", "MODEL", INPUT)
-    cv: int = count("--cv", "Cross-validate in K folds. [default: 5]", "K", least=2)
+    cv: int | None = count("--cv", "Cross-validate in K folds. [default: 5]", "K")
     select: int | None = count("--select", "Train on K columns, chosen within each fold.", "K")
     method: str = METHOD
     as_json: bool = AS_JSON
@@ -70,14 +73,18 @@ class EvaluateCommand(WeightedJob, PredictionJob):
 
     def check(self) -> None:
         super().check()
-        if self.model is not None and (self.cv or self.select or self.learner.is_given):
-            raise ValueError("--model is already trained, so it takes no --cv, --select or training options")
+        by_time = self.reading.time is not None
+        if self.model is not None and (self.cv or by_time or self.select or self.learner.is_given):
+            raise ValueError("--model is already trained, so it takes no --cv, --time, --select or settings")
+        if by_time and self.reading.groups is not None:
+            raise ValueError("give --time or --groups, not both; --ignore leaves a column out")
+        if self.cv == 1 and not by_time:
+            raise ValueError("--cv must be at least 2, except with --time")
         if self.method != "marginal" and self.select is None:
             raise ValueError(f"--method {self.method} chooses a panel: give --select K")
         if self.model is not None and self.scheduler is not None:
             raise ValueError("--model streams the file through this process, so it takes no --scheduler")
         self.as_json = self.as_json or format_of(self.output, ("text", "json")) == "json"
-        self.cv = self.cv or 5
 
     def work(self) -> Facts:
         from gpuami.cli.validation import Trial
@@ -159,8 +166,6 @@ class EvaluateCommand(WeightedJob, PredictionJob):
         return positions, [texts[at] for at in np.flatnonzero(is_unknown)]
 
     def _cross_validate(self) -> Tested:
-        from gpuami.cli.validation import divide_rows
-
         data = self.read()
         # Text is turned into numbers once. That uses no labels, so nothing leaks between the folds.
         schema, matrix = data.learn()
@@ -168,21 +173,22 @@ class EvaluateCommand(WeightedJob, PredictionJob):
         assert classes is not None
         self._positive = self.positive_class(classes.values, "a curve" if self.curves else None)
         truth, k, (frequencies, weights) = classes.codes, len(classes.texts), _amounts(data)
-        if (needed := 16 * k * int(frequencies.clip(max=self.cv).sum())) > (free := available_memory()):
+        n_folds, splits, facts = self._splits(data, truth, frequencies)
+        if (needed := 16 * k * int(frequencies.clip(max=n_folds).sum())) > (free := available_memory()):
             raise ValueError(
                 f"the probabilities of {k:,} classes in {len(truth):,} rows need {format_size(needed)} of "
                 f"memory, and {format_size(free)} is available; use fewer rows, or another --target"
             )
-        if rare := [classes.texts[c] for c in np.flatnonzero(np.bincount(truth, frequencies) < self.cv)]:
+        if rare := [classes.texts[c] for c in np.flatnonzero(np.bincount(truth, frequencies) < n_folds)]:
             self.note(f"Too few rows to be tested in every fold: {listed(rare)}")
 
         def report(fold: int, depth: int, share: float) -> None:
-            self.progress(f"Fold {fold + 1} of {self.cv}", (fold + share) / self.cv)
+            self.progress(f"Fold {fold + 1} of {n_folds}", (fold + share) / n_folds)
 
-        data, seed = replace(data, categorical=schema.categorical), self.learner.seed
+        data, dates = replace(data, categorical=schema.categorical), set[str]()
         folds, leaves, selected = [], [], Counter[str]()
-        for fold, tested in enumerate(divide_rows(truth, frequencies, self.cv, seed, data.groups)):
-            train, test = np.flatnonzero(trained := frequencies - tested), np.flatnonzero(tested)
+        for fold, (trained, tested) in enumerate(splits):
+            train, test, kept = np.flatnonzero(trained), np.flatnonzero(tested), np.arange(schema.n_columns)
             part = replace(data, features=matrix[train], classes=classes._replace(codes=truth[train]))
             part, unseen = replace(part, weights=weights[train], frequencies=trained[train]), matrix[test]
             if self.select is not None:
@@ -196,8 +202,29 @@ class EvaluateCommand(WeightedJob, PredictionJob):
             shares[:, model.classes] = predict_proba(model, unseen, self.hardware, drift=False)
             folds.append((truth[test], shares, tested[test], weights[test]))
             leaves.append(model.trees.n_leaves)
-        facts = {"unlabelled_rows": data.n_unlabelled, "fold_accuracies": [], "fold_leaves": leaves}
+            dates.update(schema.name(j) for j in kept[model.columns] if schema.kinds[j] == Kind.DATE)
+        if dates and data.times is None:
+            self.note(
+                f"The models test {listed(sorted(dates))}; to see how they do on later rows, give --time"
+            )
+        facts |= {"unlabelled_rows": data.n_unlabelled, "fold_leaves": leaves}
         return classes.texts, folds, facts | ({"selected": dict(selected.most_common())} if selected else {})
+
+    def _splits(self, data: Dataset, truth: Any, frequencies: Any) -> tuple[int, Iterator[Any], Facts]:
+        """The number of folds; for each, the repeats of each row that it trains on and tests; and facts."""
+        from gpuami.cli.validation import N_FOLDS, divide_rows, first_times
+
+        if data.times is None:
+            tests = divide_rows(truth, frequencies, k := self.cv or N_FOLDS, self.learner.seed, data.groups)
+            return k, ((frequencies - tested, tested) for tested in tests), {}
+        times = data.times.codes
+        if n_missing := int(frequencies[times < 0].sum()):
+            self.note(f"Left out {counted(n_missing, 'row')} with no time")
+        starts = first_times(times.clip(min=0), frequencies := frequencies * (times >= 0), self.cv)
+        period = starts.searchsorted(times, "right")
+        splits = ((frequencies * (period <= i), frequencies * (period == i + 1)) for i in range(len(starts)))
+        texts = [label_text(time).removesuffix(".0") for time in data.times.categories.values[starts]]
+        return len(starts), splits, {"fold_starts": texts}
 
     def _select(self, part: Dataset) -> NDArray[np.intp]:
         """The ascending columns that `rank --select` would choose from these rows."""
@@ -219,7 +246,9 @@ def _amounts(data: Dataset) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
 def _as_text(report: dict[str, Any]) -> str:
     remarks, folds = dict.fromkeys(["rows", *TITLES], ""), report.get("fold_accuracies")
     if folds:
-        remarks["rows"] = f"in {len(folds)} folds, with {np.mean(report['fold_leaves']):,.1f} leaves a model"
+        since = "".join(f" by time from {start}" for start in report.get("fold_starts", [])[:1])
+        leaves = np.mean(report["fold_leaves"])
+        remarks["rows"] = f"in {counted(len(folds), 'fold')}{since}, with {leaves:,.1f} leaves a model"
         remarks["accuracy"] = f"folds from {min(folds):.4f} to {max(folds):.4f}"
     if report["weighted"]:
         remarks["rows"] += "; " * bool(folds) + "metrics are weighted, and the table counts rows"

@@ -71,6 +71,7 @@ READING = bundle(
     flag("--labels-in-order", "Pair the rows of both files in order, not by id."),
     option("--id", "A column that names the rows, and is no feature.", "COL"),
     option("--groups", "A column that groups the rows, and is no feature.", "COL"),
+    option("--time", "A column that says when each row was seen, and is no feature.", "COL"),
     columns_option("--ignore", "Columns to leave out."),
     columns_option("--categorical", "Columns that are unordered, or all."),
     choice("--input-format", "[default: by the first bytes or the extension]", CHOICES["input_format"]),

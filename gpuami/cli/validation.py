@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from gpuami.data.phrases import counted
 from gpuami.exports.charts import MUTED, PALETTE, new_axes, set_title
 
+N_FOLDS = 5
 MOST_LISTED = 1 << 22  # repeats beyond about so many are dealt to the folds at random, without stratifying
 # Each curve's title, and what lies across and up.
 CURVES = {
@@ -54,6 +55,23 @@ def divide_rows(classes: Any, frequencies: Any, n_folds: int, seed: int, groups:
         more = rng.binomial(unlisted, 1 / (len(tests) - fold)) if groups is None else unlisted * (tested > 0)
         unlisted = unlisted - more
         yield tested + more
+
+
+def first_times(times: Any, frequencies: Any, n_folds: int | None) -> NDArray[np.intp]:
+    """The first time that each fold tests, given each row's as a rank from 0. It trains on all before that.
+
+    The borders are those of scikit-learn's `TimeSeriesSplit`, each moved to the nearest change of time.
+    """
+    (found,) = (sizes := np.bincount(times, frequencies)).nonzero()
+    if len(found) < 2:
+        raise ValueError("--time needs a column with at least two different times")
+    if (k := n_folds or min(N_FOLDS, len(found) - 1)) >= len(found):
+        raise ValueError(f"--cv {k} is too many for {len(found)} different times; give --cv {len(found) - 1}")
+    before, fold = sizes[found].cumsum()[:-1], np.arange(k)
+    wanted = sizes.sum() - sizes.sum() // (k + 1) * (k - fold)
+    nearest = ((before[:-1] + before[1:]) / 2).searchsorted(wanted)
+    # Where one time has most of the rows, several borders would meet.
+    return found[1 + fold + np.maximum.accumulate((nearest - fold).clip(0, len(before) - k))]
 
 
 def top_decile_lift(hits: NDArray[np.bool_], risks: NDArray[np.float64], sample_weight: Any = 1) -> float:

@@ -130,6 +130,11 @@ class Classifier(ClassifierMixin, TableEstimator):
         """Each row's probability of each of `classes_`."""
         return self._apply(predict.predict_proba, X)
 
+    def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
+        """The natural logarithms of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self._apply(predict.predict_proba, X))
+
     def drift(self, X: Any) -> "pd.DataFrame":
         """How `X` differs from the training rows: a row for each tested column, then one for `probabilities`.
 

@@ -73,6 +73,7 @@ class Dataset:
         target: The label column's name. Keep it with the model, for `read_for_model`.
         ids, groups: Shape (n,), or None. Nothing is rounded: text, decimals and whole numbers with gaps
             are objects, with None for a gap.
+        times: Each row's date, number or period, as categories in the order of time; or None.
         strata: Each row's stratum, numbered from 0, or None.
         covariates: A frame with a column for each, or None.
         id_name: The name of the column of ids.
@@ -102,6 +103,7 @@ class Dataset:
     ids: NDArray[Any] | None = None
     id_name: str | None = None
     groups: NDArray[Any] | None = None
+    times: Any = None
     strata: NDArray[np.int64] | None = None
     covariates: pd.DataFrame | None = None
     n_unlabelled: int = 0

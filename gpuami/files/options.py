@@ -30,6 +30,7 @@ class ReadOptions:
         ignore: Columns to leave out.
         id: A column that names the rows, and is no feature.
         groups: A column that groups the rows, and is no feature. It may be in the file of `labels`.
+        time: Likewise, a column that says when each row was seen.
         input_format: One of `FORMATS`; "csv" is any delimited text.
         encoding: Of a text file.
         delimiter: One character, "tab", or "space" for runs of spaces and tabs.
@@ -63,6 +64,7 @@ class ReadOptions:
     ignore: tuple[str | int, ...] = ()
     id: str | int | None = None
     groups: str | int | None = None
+    time: str | int | None = None
     input_format: str | None = None
     encoding: str = "utf-8"
     delimiter: str | None = None
@@ -98,7 +100,7 @@ class ReadOptions:
     @property
     def sides(self) -> dict[str, str | int]:
         """By role, the columns that may be in either the data or the labels: "groups", "strata site"..."""
-        sides = {role: getattr(self, role) for role in ("groups", "weight", "frequency")}
+        sides = {role: getattr(self, role) for role in ("groups", "time", "weight", "frequency")}
         sides |= {f"{role} {name}": name for role in ("strata", "covariates") for name in getattr(self, role)}
         return {role: name for role, name in sides.items() if name is not None}
 

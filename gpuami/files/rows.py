@@ -1,5 +1,6 @@
 """Which of a file's rows are data, and their labels, ids, groups and weights."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.columns import EXACT, Column, Positions
 from gpuami.data.labels import Classes, encode_labels, is_whole
+from gpuami.data.phrases import quote_some
 from gpuami.data.schema import Kind
 from gpuami.data.weights import MOST_ROWS
 from gpuami.files.dataset import Dataset, to_pandas
@@ -112,6 +114,7 @@ class RowReader:
             ids=kept("id"),
             id_name=file.name(aside["id"]) if "id" in aside else file.id_name if "id" in given else None,
             groups=kept("groups"),
+            times=self._times(given["time"], table)[rows] if "time" in given and not only_predicts else None,
             strata=_crossed([column.take(rows) for column, _ in strata]),
             covariates=self._covariates(given, table, rows),
             sex=kept("sex"),
@@ -153,6 +156,21 @@ class RowReader:
         if is_count and (total := numbers[wanted].sum()) > MOST_ROWS:
             raise ValueError(f"--{role} adds up to {total:,.0f} rows, beyond the limit of {MOST_ROWS:,}")
         return numbers
+
+    def _times(self, column: Column, table: FileTable) -> Any:
+        """Text sorts by time only if it starts with the year and differs in digits alone, as 2024-Q1 does."""
+        if column.kind in (None, Kind.TEXT):
+            (reader := ColumnReader(self.titles["time"], self._options, self._file.decimal)).instead = ""
+            column = reader.infer(Column.of(to_pandas(column)) if column.kind else column, table.locate)
+        times = pd.Categorical(to_pandas(column))
+        if column.kind == Kind.TEXT and len(words := list(times.categories)):
+            forms = {re.sub(r"[0-9]", "0", word) for word in words}
+            if len(forms) > 1 or not forms.pop().startswith("0000"):
+                raise ValueError(
+                    f"--time needs dates, numbers or periods such as 2024-Q1, but {self.titles['time']} "
+                    f"has {quote_some(words, 3)}"
+                )
+        return times
 
     def _covariates(self, given: dict[str, Column], table: FileTable, rows: Positions) -> pd.DataFrame | None:
         columns = {}

@@ -67,3 +67,10 @@ def test_a_tree_of_a_balanced_forest_can_be_fitted_again():
     assert_same_model(
         clone(tree).fit(X, Y), AMITreeClassifier(prune=False, class_weight="balanced").fit(X, Y)
     )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [AMITreeClassifier, CARTClassifier, AMIForestClassifier])
+def test_log_probabilities(kind):
+    model = kind().fit(X, Y)
+    np.testing.assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))

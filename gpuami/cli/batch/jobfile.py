@@ -19,8 +19,8 @@ KINDS = ("train", "predict", "evaluate", "rank", "pairs", "interactions", "show"
 Options = dict[str, Any]  # keyed as the user wrote them, but with _ for -
 MOST_BYTES = 1 << 24
 MOST_JOBS = 100_000
-_OF_TRAINING = {"cv", *(str(option.name) for option in LEARNER.options)}
-_OF_TRAINING_FILES = {"target", "labels", "groups", "ignore"}  # new rows need not have these
+_OF_TRAINING = {"cv", "time", *(str(option.name) for option in LEARNER.options)}
+_OF_TRAINING_FILES = {"target", "labels", "groups", "time", "ignore"}  # new rows need not have these
 
 
 def read_tables(path: Path) -> tuple[Options, list[Options]]:
