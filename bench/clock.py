@@ -30,10 +30,11 @@ def prepared(X: Any, y: Any, device_name: str, depth: int) -> Iterator[tuple[Eng
     params = make_params("ami", prune=False, max_depth=depth)
     schema, matrix = learn_table(X)
     hardware, n = Hardware(device_name), X.shape[0]
-    training = TrainingSet(params, np.arange(n, dtype=np.int32), encode_target(y, n)[1], None, hardware, None)
+    rows, labels, free = np.arange(n, dtype=np.int32), encode_target(y, n)[1], np.zeros(X.shape[1], np.int8)
+    training = TrainingSet(params, rows, labels, None, hardware, None, schema.categorical, free)
     device = hardware.open(0, matrix)
     with device.active():
-        binned, root = training.prepare(device, matrix, schema.categorical)
+        binned, root = training.binned(device, matrix)
         yield open_engine(binned, params.plan(ColumnDraws.every_column(X.shape[1]))), root
 
 

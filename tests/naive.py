@@ -90,19 +90,15 @@ def best_subset(x, y, min_leaf, how):
     return best_of(lefts, y, math.log(2 ** (len(masks) - 1) - 1), min_leaf, how) if len(masks) > 3 else None
 
 
-def binary_tree(X, y, categorical, max_depth, min_leaf=1, challenges=None, **how):
+def binary_tree(X, y, categorical, max_depth, min_leaf=1, **how):
     """An unpruned `AMITreeClassifier`, as nested (column, class counts, children)."""
     leaf = (-1, dict(Counter(y.tolist())), [])
     if len(leaf[1]) == 1 or max_depth == 0:
         return leaf
-    if challenges is None:
-        wide = np.array([len(np.unique(x[~np.isnan(x)])) > 7 for x in X.T])
-        groups = [np.flatnonzero(categorical & wide), np.flatnonzero(categorical & ~wide)]
-        challenges = groups if min_leaf > 1 else groups[: how["criterion"] == "ami"]
     splits = [best_split(x, y, kind, min_leaf, how) for x, kind in zip(X.T, categorical, strict=True)]
     keys = [-math.inf if split is None else split[0] for split in splits]
-    for columns in challenges:
-        varied = [j for j in columns if len(values_of(X[:, j])[0]) > 1]
+    if min_leaf > 1:
+        varied = [j for j in np.flatnonzero(categorical) if len(values_of(X[:, j])[0]) > 1]
         j = max(varied, key=lambda j: key(column_score(X[:, j], y, **how)), default=None)
         if j is not None and (subset := best_subset(X[:, j], y, min_leaf, how)) and subset[0] > keys[j]:
             splits[j], keys[j] = subset, subset[0]
@@ -112,9 +108,7 @@ def binary_tree(X, y, categorical, max_depth, min_leaf=1, challenges=None, **how
     best, masks = splits[column]
     if categorical[column] and (subset := best_subset(X[:, column], y, min_leaf, how)) and subset[0] > best:
         masks = subset[1]
-    children = [
-        binary_tree(X[m], y[m], categorical, max_depth - 1, min_leaf, challenges, **how) for m in masks
-    ]
+    children = [binary_tree(X[m], y[m], categorical, max_depth - 1, min_leaf, **how) for m in masks]
     return column, leaf[1], children
 
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gpuami.devices.trees import stored_fields
+
 
 def random_table(seed, n=120, d=6, n_classes=3, most_values=12, missing=0.1):
     """Whole-number columns of assorted widths, half of them with holes, and classes that depend on two."""
@@ -20,19 +22,9 @@ def real_table(seed, n, d, n_classes=2):
 
 
 def assert_same_model(a, b):
-    """Every array of every tree is equal, bit for bit, and so is the baseline."""
-    np.testing.assert_equal(*(each.model_.baseline and vars(each.model_.baseline) for each in (a, b)))
-    assert len(a.model_.trees) == len(b.model_.trees)
-    for first, second in zip(a.model_.trees, b.model_.trees, strict=True):
-        for name in (
-            "parent",
-            "column",
-            "count_first",
-            "count_class",
-            "count",
-            "adjusted_gain",
-            "effective",
-            "scale",
-        ):
-            np.testing.assert_array_equal(getattr(first, name), getattr(second, name), err_msg=name)
-        np.testing.assert_equal(tuple(first.branches), tuple(second.branches))
+    """Every array of every tree is equal, bit for bit, and so are the baseline and the orders."""
+    first, second = (
+        (model.baseline and vars(model.baseline), stored_fields(model.trees), model.orders)
+        for model in (a.model_, b.model_)
+    )
+    np.testing.assert_equal(first, second)

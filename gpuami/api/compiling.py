@@ -76,11 +76,11 @@ def the_rest() -> None:
     for columns in [0], [0, 1]:
         rank_features(X, y, strata=X[:, 2] % 2, categorical_features=columns, per_class=True, device="cpu")
     for weight in None, X[:, 1] + 1:
-        model = train(
-            X, y, "forest", sample_weight=weight, n_estimators=2, categorical_features=[1], hardware=CPU
-        )
+        settings: Any = {"n_estimators": 2, "categorical_features": [1], "monotonic_cst": [1, 0, 0, 0]}
+        model = train(X, y, "forest", sample_weight=weight, hardware=CPU, **settings)
         predict.predict_proba(model, X, CPU)
     train(X, y, max_depth=2, hardware=CPU)
+    train(X // 20, X[:, 0] // 400, categorical_features="all", hardware=CPU)
     train(csr_array(X % 9), y, categorical_features="all", hardware=CPU)
     for matrix in csr_array(X * (X > 990)), csr_array(X):
         train(matrix, y, "forest", n_estimators=2, hardware=CPU)

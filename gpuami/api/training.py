@@ -18,6 +18,7 @@ from gpuami.devices.memory import Budget
 from gpuami.scoring.seeds import draw_seed
 from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
+from gpuami.tree.monotone import read_directions
 from gpuami.tree.params import make_params
 from gpuami.tree.training import grow_here
 from gpuami.tree.training_set import TrainingSet
@@ -36,6 +37,7 @@ def train(
     progress: Progress | None = None,
     target: str | None = None,
     random_state: Any = None,
+    monotonic_cst: Any = None,
     **settings: Any,
 ) -> Model:
     """Fits a model. `settings` are those of the algorithm's estimator, such as `max_depth`."""
@@ -64,6 +66,10 @@ def train(
     params, seed = params.for_table(n_rows, schema.n_columns), None
     if algorithm == "forest":
         settings["random_state"] = seed = draw_seed(random_state)
+    direction = read_directions(monotonic_cst, schema, len(classes))
+    if monotonic_cst is not None:
+        schema = replace(schema, categorical=schema.categorical & (direction == 0))  # True is above False
+        settings["monotonic_cst"] = direction
     settings["categorical_features"] = categorical_features
     settings["class_weight"] = weights if isinstance(class_weight, Mapping) else class_weight
     saved = {name: _as_json(value) for name, value in settings.items()}
@@ -78,7 +84,14 @@ def train(
         target,
     )
     training = TrainingSet(
-        params, rows, labels if len(rows) == len(labels) else labels[rows], weighting, hardware, seed
+        params,
+        rows,
+        labels if len(rows) == len(labels) else labels[rows],
+        weighting,
+        hardware,
+        seed,
+        schema.categorical,
+        direction,
     )
     if distributed:
         return grow_distributed(model, matrix, training, progress)

@@ -33,8 +33,8 @@ class ShardedEngine(ArrayEngine):
     def best_splits(self, level: Level, blocks: object = None) -> Records:
         return self.best_of(self.ask_all(ArrayEngine.best_splits, level), level)
 
-    def subset_candidates(self, level: Level, wide: bool, blocks: object = None) -> Records:
-        offers = self.offers(self.ask_all(ArrayEngine.subset_candidates, level, wide))
+    def subset_candidates(self, level: Level, blocks: object = None) -> Records:
+        offers = self.offers(self.ask_all(ArrayEngine.subset_candidates, level))
         return offers[np.arange(len(level)), best_offer(offers[:, :, 0], level.objective.priority)]
 
     def best_within_bins(self, level: Level) -> Records:
@@ -44,6 +44,12 @@ class ShardedEngine(ArrayEngine):
         records = np.concatenate(self.workers.gather(self.ask_all(ArrayEngine.every_split, level)), axis=1)
         records[..., COLUMN] = np.arange(records.shape[1])
         return records
+
+    def over_columns(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        submit = self.workers.submit
+        return self.workers.gather(
+            [submit(i, Shard.apply, own, function, *arguments) for i, own in enumerate(self.shards)]
+        )
 
     def pair_planes(self, level: Level, columns: NDArray[np.intp]) -> NDArray[np.uint64]:
         owned = enumerate(np.split(columns, columns.searchsorted(self.first_column[1:])))

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from gpuami.cluster.workers import own_share
 from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import Matrix
-from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.editing import concatenate
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level, Sums
@@ -23,6 +22,8 @@ from gpuami.scoring.evaluator import cells_of
 from gpuami.scoring.pairs.node import node_planes
 from gpuami.tree.forest import Forest
 from gpuami.tree.model import Model
+from gpuami.tree.ordering import Prepared, by_folds, prepare
+from gpuami.tree.orders import Order
 from gpuami.tree.training_set import TrainingSet
 
 
@@ -67,50 +68,66 @@ def planes_of(engine: ArrayEngine, level: Level, columns: NDArray[np.intp]) -> N
 
 @dataclass(eq=False)
 class Shard:
-    """Some columns, binned on first use. Codes belong to a device, so a shard that moves is binned anew."""
+    """Some columns, binned on first use. Codes belong to a device, so a shard that moves is binned anew.
+
+    Attributes:
+        columns: Those of the table that `matrix` has.
+        deals: Whether rows are dealt to folds, even if no column here needs that.
+    """
 
     matrix: Matrix
-    categorical: NDArray[np.bool_]
+    columns: slice
     training: TrainingSet
+    deals: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shard, (self.matrix, self.categorical, self.training)
+        return Shard, (self.matrix, self.columns, self.training, self.deals)
 
     def __sizeof__(self) -> int:
         """Dask weighs this before it moves a task away from its data. Most codes are one byte."""
         return sizeof(self.matrix) + cells_of(self.matrix)
 
     @cached_property
-    def prepared(self) -> tuple[BinnedMatrix, Level]:
-        training = self.training
-        device = replace(training, hardware=own_share(training.hardware)).open(self.matrix)
+    def prepared(self) -> Prepared:
+        training = replace(self.training.of_columns(self.columns), hardware=own_share(self.training.hardware))
+        training, matrix = by_folds(training, self.matrix) if self.deals else (training, self.matrix)
+        device = training.open(matrix)
         with device.active():
-            return training.prepare(device, self.matrix, self.categorical)
+            return prepare(training, device, matrix)
 
     @cached_property
     def engine(self) -> ArrayEngine:
         return open_engine(
-            self.prepared[0], self.training.params.plan(ColumnDraws.every_column(len(self.categorical)))
+            self.prepared.binned, self.training.params.plan(ColumnDraws.every_column(self.matrix.shape[1]))
         )
+
+    def orders(self) -> dict[int, Order]:
+        """By the table's column numbers."""
+        return {self.columns.start + column: order for column, order in self.prepared.orders.items()}
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self.prepared.binned.device.active():
+            return function(self.prepared.binned, self.columns.start, *arguments)
 
     def call(
         self, method: Callable[..., Any], sent: SentLevel, nodes: NDArray[np.intp] | None, *args: Any
     ) -> Any:
         """`method(engine, level, *args)`, for a whole level or for some of its nodes."""
-        binned, root = self.prepared
+        binned, root, _, _ = self.prepared
         with binned.device.active():
             level = sent.beside(root) if nodes is None else sent.beside(root).select(nodes)
             return method(self.engine, level, *args)
 
-    def grow_trees(self, numbers: slice) -> Trees:
-        """Those trees of a forest. The shard must have all the columns."""
-        binned, root = self.prepared
-        with binned.device.active():
-            return Forest(binned, root, self.training).grow(numbers, None)
+    # For a forest, whose one shard has all the columns
 
-    def judged(self, model: Model, *parts: Trees) -> Model:
-        """The forest that these parts make up, with what its out-of-bag rows tell."""
-        binned, root = self.prepared
-        with binned.device.active():
-            whole = replace(model, trees=concatenate(parts))
-            return Forest(binned, root, self.training).judged(whole)
+    def forest_size(self, model: Model) -> int:
+        with self.prepared.binned.device.active():
+            return Forest(self.prepared).sized(model)[0]
+
+    def grow_trees(self, numbers: slice, size: int) -> Trees:
+        with self.prepared.binned.device.active():
+            return concatenate(Forest(self.prepared).grow(numbers, size))
+
+    def judged(self, model: Model, size: int, *parts: Trees) -> Model:
+        with self.prepared.binned.device.active():
+            return Forest(self.prepared).judged(model, size, list(parts))

@@ -1,5 +1,6 @@
 """Growing a model on a cluster: a tree by shards of the columns, and a forest by whole trees."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpuami.tree.baseline import read_columns, summarised
 from gpuami.tree.candidates import Builder
 from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
+from gpuami.tree.ordering import by_folds
 from gpuami.tree.training import grow_tree
 from gpuami.tree.training_set import TrainingSet
 
@@ -36,19 +38,23 @@ def grow_distributed(
 
 
 def _grow(model: Model, columns: ShardedTable, training: TrainingSet, progress: Progress | None) -> Model:
-    workers, params, shared = columns.workers, training.params, columns.workers.share(training)
-    shards = [
-        workers.submit(i, Shard, matrix, model.schema.categorical[part], shared)
-        for i, matrix, part in columns.shards
-    ]
-    if model.algorithm == "forest":
+    workers, params, is_forest = columns.workers, training.params, model.algorithm == "forest"
+    # Every shard must have the same rows, whether or not it has a column to put in order.
+    deals = not is_forest and params.orders_categories and training.categorical.any()
+    shared = workers.share(training)
+    shards = [workers.submit(i, Shard, matrix, part, shared, deals) for i, matrix, part in columns.shards]
+    for orders in workers.gather([workers.submit(i, Shard.orders, shard) for i, shard in enumerate(shards)]):
+        model = replace(model, orders=model.orders | orders)
+    if is_forest:
+        size = workers.submit(0, Shard.forest_size, shards[0], model)
         numbers = shares(params.n_estimators, len(workers))
-        batches = [workers.submit(i, Shard.grow_trees, shards[0], part) for i, part in enumerate(numbers)]
-        return workers.gather([workers.submit(0, Shard.judged, shards[0], model, *batches)])[0]
+        batches = [
+            workers.submit(i, Shard.grow_trees, shards[0], part, size) for i, part in enumerate(numbers)
+        ]
+        return workers.gather([workers.submit(0, Shard.judged, shards[0], model, size, *batches)])[0]
+
     # The client scores nothing. It takes from its objective only the unit and the order of the columns.
-    host, d = Hardware("numpy").open(0), model.schema.n_columns
-    plan = params.plan(ColumnDraws.every_column(d))
-    engine = ShardedEngine(
-        columns, shards, host, plan if model.schema.categorical.any() else plan._replace(subset_searches=[])
-    )
-    return grow_tree(model, Builder(engine, params, engine.pair_planes), training.root(host, d), progress)
+    host, (n, d) = Hardware("numpy").open(0), columns.shape
+    engine = ShardedEngine(columns, shards, host, params.plan(ColumnDraws.every_column(d)))
+    root = (by_folds(training, np.empty((n, 0)))[0] if deals else training).root(host)
+    return grow_tree(model, training, Builder(engine, params, engine.pair_planes), root, progress)

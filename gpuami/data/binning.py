@@ -12,12 +12,11 @@ from gpuami.data.bin_edges import BinRule, Edges, dense_edges, sparse_edges
 from gpuami.data.lazy import LazyMatrix
 from gpuami.devices.base import Device, Matrix, holds, is_sparse
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
+from gpuami.devices.blocks import FEW_VALUES, Block, DenseBlock, SparseBlock, code_type
 from gpuami.devices.idioms import offsets
 from gpuami.devices.memory import SMALLEST_BATCH, Budget, batches, pieces
 from gpuami.devices.numpy.arrays import as_slice
-from gpuami.rules.common import ONE_VS_REST, Array, BinEdges
-from gpuami.rules.subsets import FEW_VALUES
+from gpuami.rules.common import Array, BinEdges
 
 # A block's tables are as wide as its widest column, so columns are grouped by these numbers of values.
 WIDTH_CLASSES = np.array([FEW_VALUES, 31, 255])
@@ -204,9 +203,7 @@ def bin_columns(
 def sparse_batches(binned: BinnedMatrix, costs: NDArray[np.int64]) -> list[NDArray[np.int32]]:
     """The columns of each sparse block, with room made for all the blocks."""
     device, indptr_bytes = binned.device, 8 * (binned.matrix.shape[0] + 1)
-    # Width costs a sparse block nothing, but wide categories are searched apart from the others.
-    kind = 2 * binned.split_types + ((binned.split_types == ONE_VS_REST) & (binned.bins.size > FEW_VALUES))
-    groups = [group.astype(np.int32) for group in columns_by(kind)]
+    groups = [group.astype(np.int32) for group in columns_by(binned.split_types)]
     # Each block has its own `indptr`, so more blocks leave less room, and less room makes more blocks.
     n_blocks = len(groups)
     while True:

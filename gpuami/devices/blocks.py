@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from gpuami.rules.common import Array
 
+FEW_VALUES = 7  # columns with no more may share their edges, and are counted by comparing whole rows
+
 
 def code_type(width: int) -> Any:
     return np.uint8 if width <= 256 else np.int32

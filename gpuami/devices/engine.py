@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,20 +19,22 @@ from gpuami.rules.draws import ColumnDraws
 from gpuami.rules.stopping import Limits
 from gpuami.rules.weights import weight_of
 
+R = TypeVar("R")
+
 
 class Plan(NamedTuple):
     """How trees grow.
 
     Attributes:
         draws: A forest's; `per_node` is 0 if every node searches every column.
-        subset_searches: Whether the wide categorical columns (True) and the others (False) each offer a
-            subset, which competes with the best split.
+        searches_subsets: Whether the categorical columns offer a subset, which competes with the best split.
+            A least size of leaf can rule out every single value. In any case a winner is tried for subsets.
         by_gain_ratio: Whether C4.5's rule picks among the columns' best splits.
     """
 
     limits: Limits
     draws: ColumnDraws
-    subset_searches: list[bool]
+    searches_subsets: bool
     by_gain_ratio: bool
 
 
@@ -82,6 +84,10 @@ class Engine(ABC):
     def split(self, level: Level, records: Records) -> list[Step]:
         """Refines the split that is given for each node, and makes it."""
 
+    @abstractmethod
+    def over_columns(self, function: Callable[..., R], *arguments: Any) -> list[R]:
+        """`function(binned, its first column, *arguments)` for each part of the table, wherever that lies."""
+
     def step(self, level: Level, records: Records | None = None) -> list[Step]:
         """Splits the nodes that have a split: the one given, or else the one chosen."""
         records = self.choose(level) if records is None else records
@@ -92,8 +98,8 @@ class Engine(ABC):
         """The nodes whose whole subtrees are better grown by `finish` than a step at a time."""
         return np.zeros(len(level), bool)
 
-    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> Trees:
-        """A whole tree from each root. `done` is told of each batch of finished trees how many they are."""
+    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> list[Trees]:
+        """A whole tree from each root, in parts. `done` is told of each part how many trees it has."""
         raise NotImplementedError
 
 

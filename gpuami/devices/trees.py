@@ -32,6 +32,7 @@ class Trees:
             is in nats, and may be negative.
         effective: With weights, each count's weight in its node's effective rows; else empty.
         scale: With weights, the weight of one effective row in each node; else empty. Only ratios matter.
+        rate: Under monotonic constraints, each node's probability of the second class; else empty.
     """
 
     parent: NDArray[np.int32]
@@ -43,6 +44,7 @@ class Trees:
     adjusted_gain: NDArray[np.float64]
     effective: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
     scale: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
+    rate: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
 
     @cached_property
     def first_node(self) -> NDArray[np.int64]:
@@ -80,6 +82,7 @@ class Trees:
             self.adjusted_gain[nodes],
             self.effective[counts],
             self.scale[nodes],
+            self.rate[nodes],
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -96,11 +96,17 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         return float("nan") if accuracy is None else accuracy
 
     @property
+    def min_samples_split_(self) -> int | None:
+        """The rows that a node needed to be split."""
+        return self._model.least_split
+
+    @property
     def estimators_(self) -> list[AMITreeClassifier]:
         """Each tree as a fitted estimator, with the forest's classes and columns."""
         forest, own = self._model, AMITreeClassifier.parameters
         params = {name: value for name, value in forest.params.items() if name in own} | {"prune": False}
         settings = {name: getattr(self, name) for name in (*own, *HARDWARE) if hasattr(self, name)}
+        params["min_samples_split"] = settings["min_samples_split"] = forest.least_split or 2
         if self.class_weight == "balanced_subsample":  # to a tree, its sample is all the rows
             params["class_weight"] = settings["class_weight"] = "balanced"
         single = replace(

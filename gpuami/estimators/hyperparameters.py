@@ -14,7 +14,10 @@ MEANINGS = {
     "arithmetic, leaning towards the class entropy in nodes where one class dominates.",
     "max_depth": "The most tests on the way to a leaf; no limit by default.",
     "max_leaf_nodes": "The most leaves in a tree; no limit by default.",
-    "min_samples_split": "The fewest rows in a node that is split: a count or a share.",
+    "min_samples_split": "The fewest rows in a node that is split: a count or a share. A forest's default, "
+    "auto, is the size that does best on out-of-bag rows.",
+    "monotonic_cst": "For each column, or by name: 1 if the second of two classes may only grow likelier "
+    "with it, -1 if only rarer, and 0 if either.",
     "min_samples_leaf": "The fewest rows in a leaf: a count or a share.",
     "lookahead": "Choose each split by the subtree that follows it. The default, auto, does so in a pruned "
     "AMI tree whose size is limited, and wherever only a pair of columns pays.",
@@ -62,6 +65,7 @@ class AMITree(SingleTree):
     lookahead: bool | str = "auto"
     average_method: str = "auto"
     class_weight: Any = None
+    monotonic_cst: Any = None
 
 
 @dataclass(eq=False, repr=False)
@@ -105,9 +109,10 @@ class AMIForest(Shared):
     criterion: str = "ami"
     max_depth: int | None = None
     max_leaf_nodes: int | None = None
-    min_samples_split: float = 2
+    min_samples_split: float | str = "auto"
     min_samples_leaf: float = 1
     class_weight: Any = None
+    monotonic_cst: Any = None
 
 
 ALGORITHMS: dict[str, type[Shared]] = {

@@ -68,6 +68,8 @@ class Objective(NamedTuple):
         min_samples_leaf: The rows that at least two children must hold.
         is_weighted: Whether counts are sums of `Weights.count`, rather than of rows.
         weight_shift: 0, or `ROW_BITS` if counts hold their rows beneath their weight.
+        direction: int8, shape (d,). 1 if the second of two classes may only grow likelier with a column,
+            -1 if only rarer, and 0 if either. It is read only if the objective `has_directions`.
         bounds_scale: Whether a node's scale is its `bounded_scale`, as in a tree.
     """
 
@@ -84,6 +86,8 @@ class Objective(NamedTuple):
     min_samples_leaf: int
     is_weighted: bool
     weight_shift: int
+    direction: Array
+    has_directions: bool = False
     bounds_scale: bool = False
 
 

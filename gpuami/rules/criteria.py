@@ -86,6 +86,17 @@ def has_room(objective: Objective, parent: Parent, children: Children) -> Lane:
     return minimum(rows, parent.rows - rows) >= objective.min_samples_leaf
 
 
+def follows_direction(
+    objective: Objective, nodes: Nodes, node: Lane, column: Lane, left: Lane, left_second: Lane
+) -> Lane:
+    """Whether a cut keeps to its column's direction. The second class has `left_second` of the weight `left`.
+
+    Missing values may stand alone whatever the direction, so that cut is not asked about.
+    """
+    excess = left_second * nodes.size[node] - nodes.totals[nodes.first_class[node] + 1] * left
+    return objective.direction[column] * excess <= 0
+
+
 def two_way_gain(objective: Objective, parent: Parent, children: Children, penalty: Lane) -> Gain:
     left = weight_of(objective, children.left)
     right = parent.size - left

@@ -13,6 +13,7 @@ from gpuami.rules.criteria import (
     Children,
     Gain,
     Parent,
+    follows_direction,
     full_gain,
     has_room,
     headroom,
@@ -156,7 +157,14 @@ def scan_thresholds(
         value = where(count > 0, int64(histograms.value[cell]), last)
         if value != last and last != MISSING:
             gain = two_way_gain(objective, pair.parent, children, pair.penalty)
-            if may_reach(objective, pair.parent, gain, floor):
+            is_tried = may_reach(objective, pair.parent, gain, floor)
+            if is_tried and objective.has_directions and value != MISSING:
+                left, second = (
+                    weight_of(objective, children.left),
+                    int64(moved[first_moved + histograms.lanes]),
+                )
+                is_tried = follows_direction(objective, nodes, node, pair.column, left, second)
+            if is_tried:
                 best = consider(objective, nodes, pair, children, Cut(last, value, side), floor, best)
                 floor = max(floor, best.score - SLACK)
         at = first_moved + histograms.label[cell] * histograms.lanes

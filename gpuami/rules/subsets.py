@@ -15,7 +15,6 @@ from gpuami.rules.lanes import Lane, int64, to_float
 from gpuami.rules.weights import in_weight
 
 POWER_STEPS = 4
-FEW_VALUES = 7  # a categorical column with more is *wide*
 FEWEST_VALUES = 4  # fewer have no subsets but one value against the rest
 NO_VALUE = -1  # in place of a split's `low`: the column has won by a subset, not by one value
 

@@ -67,6 +67,7 @@ def make_objective(
         min_samples_leaf=1,
         is_weighted=weighting is not None,
         weight_shift=0,
+        direction=device.xp.empty(0, np.int8),
     )
 
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import factorize_sorted, is_instance
+from gpuami.data.columns import factorize_sorted
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
 from gpuami.tree.model import Baseline, Model
+from gpuami.tree.orders import coarsened, read_cells
 from gpuami.tree.training_set import TrainingSet
 
 # A column's bins are its deciles or, if it is unordered, the model's categories; and then these two.
@@ -43,6 +44,9 @@ def blank_baseline(model: Model) -> Baseline:
             pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
             at, codes = np.divmod(pairs, len(values))
             used = as_categories(model.columns.searchsorted(at), values[codes])
+    for ranked, order in model.orders.items():
+        at = np.full(len(order.values), model.columns.searchsorted(ranked))
+        used = np.sort(np.append(used, as_categories(at, order.values)), kind="stable")
     shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
     return Baseline(1, shares, deciles, used, np.zeros(k, np.int64), np.zeros(k))
 
@@ -53,15 +57,6 @@ def sample_rows(n_rows: int, most: int) -> NDArray[np.intp]:
     most = min(most, n_rows)
     starts = np.arange(most + 1) * n_rows // most
     return starts[:-1] + (np.diff(starts) * (np.arange(most) * 0.6180339887 % 1)).astype(np.intp)
-
-
-def read_cells(matrix: Matrix, rows: Any, columns: NDArray[Any]) -> NDArray[Any]:
-    """`matrix[rows, columns]` as a dense array on the host."""
-    if is_instance(matrix, "cupy", "ndarray"):
-        with matrix.device:
-            return matrix[rows, columns].get()
-    cells = matrix[rows, columns]
-    return cells.toarray() if is_sparse(cells) else cells
 
 
 def read_columns(matrix: Matrix, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
@@ -136,8 +131,10 @@ def count_categories(
 
 def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], NDArray[Any]]) -> Model:
     """A newly grown model with its baseline, and `trimmed`. `read` is `read_columns` of its table."""
-    rows = training.weighting.listed if training.weighting else training.rows
-    baseline, columns = blank_baseline(model), model.columns
+    if model.orders:
+        trees, orders = coarsened(model.trees, model.orders, model.schema.n_columns)
+        model = replace(model, trees=trees, orders=orders)
+    rows, baseline, columns = training.listed, blank_baseline(model), model.columns
     # The sample shrinks as the tested columns grow, so that it costs little beside finding them.
     most = max(int(MOST_SAMPLED / math.sqrt(len(columns) or 1)), FEWEST_SAMPLED)
     sample = rows[sample_rows(len(rows), most)]
@@ -173,6 +170,11 @@ def trimmed(model: Model) -> Model:
                 renumbered[column] = np.bincount(kept, minlength=len(words)).cumsum() - 1.0
                 schema.vocabularies[column] = [words[code] for code in kept.tolist()]
                 codes[:], n_others[at] = kept.searchsorted(codes), len(words) - len(codes)
+    orders = dict(model.orders)
+    for column in orders.keys() & renumbered.keys():
+        orders[column] = orders[column]._replace(
+            values=renumbered.pop(column)[orders[column].values.astype(np.intp)]
+        )
     if renumbered:
         low, high, owner = trees.branches.low.copy(), trees.branches.high.copy(), trees.branch_columns
         for column, new_codes in renumbered.items():
@@ -180,4 +182,4 @@ def trimmed(model: Model) -> Model:
             low[chosen] = high[chosen] = new_codes[low[chosen].astype(np.intp)]
         trees = replace(trees, branches=trees.branches._replace(low=low, high=high))
     baseline = replace(baseline, categories=categories, n_others=n_others)
-    return replace(model, schema=schema, trees=trees, baseline=baseline)
+    return replace(model, schema=schema, trees=trees, baseline=baseline, orders=orders)

@@ -17,6 +17,7 @@ from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.model import Baseline, Model
 from gpuami.tree.params import ALGORITHM_PARAMS
 
+MOST_RANKS = 1 << 17  # a byte's worth, and one more for each class
 MAX_ROWS = 2**53  # counts are exact as doubles up to here
 UNEVEN = "the arrays' lengths disagree"
 
@@ -34,12 +35,25 @@ def check_model(model: Model) -> None:
     _check_schema(model.schema)
     _check_meanings(model.schema)
     _check_links(model.trees, model.schema.n_columns)
-    _check_intervals(model.trees, model.schema)
+    _check_orders(model)
+    _check_intervals(model.trees, model.schema, list(model.orders))
     _check_counts(model.trees, len(model.classes))
     if model.baseline:
         _check_baseline(model.baseline, len(model.columns))
     if (earned := model.earned) is not None:
         require(len(earned) == len(model.columns) and np.isfinite(earned).all(), "the importances are wrong")
+
+
+def _check_orders(model: Model) -> None:
+    for column, (values, ranks, others) in model.orders.items():
+        is_tested = type(column) is int and column in model.columns
+        require(is_tested and model.schema.categorical[column], "an order has no column")
+        require(values.ndim == 1 and values.shape == ranks.shape, "an order's lengths disagree")
+        require(values[:-1] < values[1:], "the categories are out of order")
+        require(type(others) is int and 0 <= others < MOST_RANKS, "a rank is out of range")
+        require((ranks >= 0) & (ranks < MOST_RANKS), "a rank is out of range")
+        if (words := model.schema.vocabularies.get(column)) is not None:
+            require(np.isin(values, range(len(words))), "a category is not in the vocabulary")
 
 
 def _check_baseline(b: Baseline, n_tested: int) -> None:
@@ -77,6 +91,10 @@ def _check_settings(model: Model) -> None:
         require(np.isfinite(factors) & (factors > 0), "a factor of calibration is out of range")
     require(_is_number(model.shrinkage, MAX_ROWS), "the shrinkage is out of range")
     require(_is_number(model.rare_rows, MAX_ROWS), "the rows for rare classes are out of range")
+    rate = model.trees.rate
+    require(not len(rate) or (len(rate), len(classes)) == (model.trees.n_nodes, 2), UNEVEN)
+    require((rate >= 0) & (rate <= 1), "a rate is out of range")
+    require(_is_number(model.least_split or 0, MAX_ROWS), "the size of a split is out of range")
     require(model.spellings is None or is_texts(model.spellings, len(classes)), "the spellings are wrong")
     require(isinstance(model.params, dict), "the parameters have no names")
     require(isinstance(model.target, str | None), "the target's name is not text")
@@ -153,7 +171,7 @@ def _check_links(s: Trees, n_columns: int) -> None:
     require(np.bincount(target, minlength=len(node))[below], "no branch leads to a node")
 
 
-def _check_intervals(s: Trees, schema: Schema) -> None:
+def _check_intervals(s: Trees, schema: Schema, ranked: list[int]) -> None:
     (first, low, high, _, _), column = s.branches, s.branch_columns
     owner = np.arange(s.n_nodes).repeat(lengths(first))
     require(low <= high, "a branch's interval is empty")
@@ -162,7 +180,7 @@ def _check_intervals(s: Trees, schema: Schema) -> None:
     for position, vocabulary in schema.vocabularies.items():
         n_values[position] = len(vocabulary)
     is_code = (low == high) & (low == np.floor(low)) & (low >= 0) & (low < n_values[column])
-    is_any = (low == -np.inf) & (high == np.inf)
+    is_any = (low == -np.inf) & (high == np.inf) | np.isin(column, ranked)
     require(is_code | is_any | (schema.kinds[column] != Kind.TEXT), "a branch is not in the vocabulary")
 
 

@@ -30,11 +30,11 @@ from gpuami.tree.baseline import (
     count_categories,
     count_numbers,
     find_deciles,
-    read_cells,
     read_columns,
     sample_rows,
 )
 from gpuami.tree.model import Baseline, Model
+from gpuami.tree.orders import read_cells
 from gpuami.tree.precision import NARROW
 
 HANDFUL = 10  # rows
@@ -145,8 +145,9 @@ class Drift:
         is_odd = (surely * self.rows > 0.5) | (FEW * now[:, OTHER] > then[:, OTHER])
         self.is_sure = surely * self.rows > max(HANDFUL, RARELY * self.rows)
         self.is_sure |= is_odd & now[:, :OTHER].any(axis=1)
-        excess = (now[:, OTHER] - then[:, OTHER]) * (self.is_sure | self.is_varied)
-        self.unseen = np.fmax(surely, excess).clip(min=0).round(9)
+        # New values displace the known ones and the other old ones alike.
+        excess = (now[:, OTHER] - then[:, OTHER]) / (1 - then[:, OTHER]).clip(min=FEW)
+        self.unseen = np.fmax(surely, excess * (self.is_sure | self.is_varied)).clip(min=0).round(9)
 
     def name(self, at: Any) -> str:
         return self.model.schema.name(self.model.columns[at])

@@ -28,6 +28,7 @@ from gpuami.tree.baseline import DECILES, N_BINS
 from gpuami.tree.checks import check_model, require
 from gpuami.tree.migration import completed, upgrade
 from gpuami.tree.model import Baseline, Model
+from gpuami.tree.orders import Order
 
 FORMAT = 3
 HEADER = "model.json"
@@ -57,10 +58,11 @@ DTYPES = {
     "count": "<i8",
     "effective": "<f8",
     "scale": "<f8",
+    "rate": "<f8",
 }
 # Dicts by a column's position. JSON's keys are text, so each is stored as a list of (position, value).
 _BY_COLUMN = ["vocabularies", "units", "years", "date_orders", "first_years", "largest_shares"]
-_BY_COLUMN += ["missing_words", "allele_frequencies"]
+_BY_COLUMN += ["missing_words", "allele_frequencies", "orders"]
 _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
@@ -88,6 +90,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     for part in filter(None, (model, model.schema, model.schema.notation, model.trees, model.baseline)):
         values |= stored_fields(part)
     del values["schema"], values["notation"], values["trees"], values["branches"], values["baseline"]
+    del values["out_of_bag_votes"]
     values |= {"format": FORMAT, "classes": classes}
     values |= {name: sorted(values[name].items()) for name in _BY_COLUMN}
     header = {name: value for name, value in values.items() if name not in DTYPES}
@@ -169,6 +172,10 @@ def _unpack(header: dict[str, Any], members: dict[str, bytes]) -> Model:
         values[name] = np.frombuffer(members[name], dtype).astype(dtype.newbyteorder("="))
     values["categorical"] = values["categorical"] != 0
     values["years"] = {column: (first, last) for column, (first, last) in values["years"].items()}
+    values["orders"] = {
+        column: Order(np.array(listed, np.float64), np.array(ranks, np.int32), others)
+        for column, (listed, ranks, others) in values["orders"].items()
+    }
     if values.get("alleles") is not None:
         values["alleles"] = np.array(values["alleles"], object).reshape(-1, 2)
     baseline = None

@@ -1,29 +1,31 @@
-"""Growing a forest: the rows that each tree draws, and which trees grow together."""
+"""Growing a forest: the columns that its nodes draw, its size, and which trees grow together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.weights import Weighting, weigh_rows
-from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.editing import concatenate, keep_splits
 from gpuami.devices.engine import Roots
 from gpuami.devices.engines import open_engine
-from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level, Paths
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
 from gpuami.devices.trees import Trees
-from gpuami.rules.draws import STRATUM, ColumnDraws, derived_key, drawn_before, drawn_rows
+from gpuami.rules.common import LEAF
+from gpuami.rules.draws import ColumnDraws, derived_key
 from gpuami.scoring.evaluator import first_level
+from gpuami.tree.bags import Bags, as_flags
 from gpuami.tree.grower import Progress, grow
 from gpuami.tree.leaf_limit import strongest
 from gpuami.tree.model import Model
-from gpuami.tree.out_of_bag import Bags, judged
-from gpuami.tree.params import columns_per_node, sample_size
-from gpuami.tree.training_set import TrainingSet
+from gpuami.tree.monotone import constrained
+from gpuami.tree.ordering import Prepared
+from gpuami.tree.out_of_bag import judged
+from gpuami.tree.params import columns_per_node
+from gpuami.tree.sizing import N_TRIAL_TREES, best_size, can_size
 
 MOST_ROWS = 1 << 21  # in the trees that share levels
 SHUFFLED_COLUMNS, MOST_SHUFFLES, MOST_STEPS = 2048, 64, 256
@@ -50,138 +52,100 @@ def at_root_scale(trees: Trees, root: Level) -> Trees:
     return replace(trees, effective=effective, scale=np.full(trees.n_nodes, root.scales[0]))
 
 
-@dataclass(eq=False)
 class Forest:
-    """Grows any of one forest's trees."""
+    """Grows any of one forest's trees. They come in parts, so that they need be joined only once."""
 
-    binned: BinnedMatrix
-    root: Level
-    training: TrainingSet
-
-    def __post_init__(self) -> None:
-        self.params, self.weighting = self.training.params, self.training.weighting
-        self.rows, self.labels = self.training.rows, self.training.labels
-        d, seed = len(self.binned.exact), np.full(1, self.training.seed, np.uint64)
+    def __init__(self, prepared: Prepared, progress: Progress | None = None) -> None:
+        self.progress, self.n_done = progress, [0]
+        self.binned, self.root, self.training, _ = prepared
+        self.params, self.device = self.training.params, self.binned.device
+        (n, d), seed = self.binned.matrix.shape, np.full(1, self.training.seed, np.uint64)
         keys = derived_key(seed, np.arange(self.params.n_estimators + 1))
-        self.keys, draws = keys[1:], column_draws(keys[:1], d, columns_per_node(self.params.max_features, d))
+        draws = column_draws(keys[:1], d, columns_per_node(self.params.max_features, d))
+        self.bags = Bags(self.device.host, keys[1:], self.training, n)
         self.engine = open_engine(self.binned, self.params.plan(draws))
-        [priority] = self.root.device.send(draws.shuffles[:d])
-        self.root.objective = self.root.objective._replace(priority=priority)
-        self.has_repeats = self.weighting is not None and self.weighting.has_repeats
-        self.n_rows = len(self.rows) if self.weighting is None else self.weighting.n_rows
-        self.n_drawn = sample_size(self.params.max_samples, self.n_rows)
+        self.root.objective = self.root.objective._replace(priority=self.device.send(draws.shuffles[:d])[0])
 
-    @cached_property
-    def in_bag(self) -> NDArray[np.uint64]:
-        """For each tree, a bit for each row of the table that it draws; of a repeated row, the first copy."""
-        n = self.binned.matrix.shape[0]
-        if self.n_rows == len(self.rows) == n:
-            return self.binned.device.host.draw_rows(self.keys, n, self.n_drawn)
-        first_copy = offsets(self.frequency[self.rows])[:-1]
-        n_words = -(-n // STRATUM)
-        bits, drawn = np.empty((len(self.keys), n_words), np.uint64), np.zeros(n_words * STRATUM, bool)
-        for tree in range(len(self.keys)):
-            before, after = (self.drawn_so_far(tree, ends) for ends in (first_copy, first_copy + 1))
-            drawn[self.rows] = after > before
-            bits[tree] = np.packbits(drawn, bitorder="little").view(np.uint64)
-        return bits
+    def sized(self, model: Model) -> tuple[int, list[Trees]]:
+        """The rows that a node needs to be split, and the first trees if some were grown to find that out."""
+        if not can_size(model, self.bags):
+            return self.params.min_samples_split, []
+        trial = concatenate(self.grow_whole(np.arange(min(N_TRIAL_TREES, self.params.n_estimators))))
+        size = best_size(replace(model, trees=trial), self.binned, self.bags)
+        if size > 2:
+            trial = keep_splits(trial, (trial.column != LEAF) & (trial.sizes >= size))
+        return size, [self.within_leaf_limit(trial)]
 
-    @cached_property
-    def frequency(self) -> NDArray[np.int64]:
-        if self.weighting is not None:
-            return self.weighting.frequency
-        return np.bincount(self.rows, minlength=self.binned.matrix.shape[0])
+    def grow(self, part: slice, size: int) -> list[Trees]:
+        """Some of the trees, given that size."""
+        self.engine.plan = replace(self.params, min_samples_split=size).plan(self.engine.plan.draws)
+        numbers = np.arange(self.params.n_estimators)[part]
+        return list(map(self.within_leaf_limit, self.grow_whole(numbers))) if len(numbers) else []
 
-    def drawn_so_far(self, tree: int, ends: NDArray[np.int64]) -> NDArray[np.int64]:
-        """How many of the repeated rows before each of some ascending `ends` a tree draws."""
-        key, stratum = self.keys[tree : tree + 1], np.maximum(ends - 1, 0) // STRATUM
-        is_new = np.diff(stratum, prepend=-1) > 0
-        bits = drawn_rows(key, stratum[is_new], self.n_rows, self.n_drawn)[is_new.cumsum() - 1]
-        earlier = bits << (STRATUM * (stratum + 1) - ends).astype(np.uint64)  # NumPy's shift by 64 gives 0
-        return drawn_before(key, stratum * STRATUM, self.n_rows, self.n_drawn) + np.bitwise_count(earlier)
+    def judged(self, model: Model, size: int, parts: list[Trees]) -> Model:
+        """The forest that these parts make up, with what its out-of-bag rows tell."""
+        model = replace(model, trees=concatenate(parts, self.device.map), least_split=size)
+        parts.clear()
+        model = constrained(model, self.device.host, self.training)
+        return judged(model, self.device, self.binned.matrix, self.bags)
 
-    def drawn_copies(self, tree: int) -> NDArray[np.int64]:
-        return np.diff(self.drawn_so_far(tree, offsets(self.frequency)))
-
-    def grow(self, trees: slice, progress: Progress | None) -> Trees:
-        grown, most = self.grow_whole(trees, progress), self.params.max_leaf_nodes
-        if most is None:
-            return grown
+    def within_leaf_limit(self, trees: Trees) -> Trees:
+        if (most := self.params.max_leaf_nodes) is None:
+            return trees
         return keep_splits(
-            grown, np.concatenate([strongest(tree, tree.adjusted_gain, most - 1) for tree in grown])
+            trees, np.concatenate([strongest(tree, tree.adjusted_gain, most - 1) for tree in trees])
         )
 
-    def grow_whole(self, trees: slice, progress: Progress | None) -> Trees:
-        numbers, n_done = np.arange(len(self.keys))[trees], [0]
-        is_one_call = self.engine.can_finish(self.root)[0]
+    def report(self, depth: int, share: float = 0.0, n_trees: int = 0) -> None:
+        if self.progress:
+            self.progress(depth, (sum(self.n_done) + share * n_trees) / self.params.n_estimators)
 
-        def report(depth: int, share: float = 0.0, n_trees: int = 0) -> None:
-            if progress:
-                progress(depth, (sum(n_done) + share * n_trees) / len(numbers))
+    def done(self, n_trees: int) -> None:
+        self.n_done.append(n_trees)
+        self.report(0)
 
-        def done(n_trees: int) -> None:
-            n_done.append(n_trees)
-            report(0)
-
-        def grow_one(tree: int) -> Trees:
-            grown = self.grow_alone(tree)
-            done(1)
-            return grown
-
-        if self.has_repeats or self.params.balances_each_tree:
+    def grow_whole(self, numbers: NDArray[np.int64]) -> list[Trees]:
+        bags, is_one_call, parts = self.bags, self.engine.can_finish(self.root)[0], []
+        if bags.has_repeats or self.params.balances_each_tree:
             # Trees can grow in parallel only if each takes one compiled call.
-            each = self.binned.device.map if is_one_call and not self.params.balances_each_tree else map
-            return concatenate(list(each(grow_one, numbers.tolist())))
+            each = self.device.map if is_one_call and not self.params.balances_each_tree else map
+            return list(each(self.grow_alone, numbers.tolist()))
         if is_one_call:
-            roots = Roots(np.zeros_like(numbers), Paths.of_roots(self.keys[trees]), self.in_bag[trees])
-            return at_root_scale(self.engine.finish(self.root, roots, done), self.root)
-        parts = []
-        for batch in self.batches(numbers):
-            parts.append(grow(self.engine, self.roots(batch), partial(report, n_trees=len(batch))))
-            n_done.append(len(batch))
-        return at_root_scale(concatenate(parts), self.root)
+            roots = Roots(np.zeros_like(numbers), Paths.of_roots(bags.keys[numbers]), bags.in_bag[numbers])
+            parts = self.engine.finish(self.root, roots, self.done)
+        else:
+            for batch in self.batches(numbers):
+                parts.append(grow(self.engine, self.roots(batch), partial(self.report, n_trees=len(batch))))
+                self.n_done.append(len(batch))
+        return [at_root_scale(part, self.root) for part in parts]
 
     def batches(self, numbers: NDArray[np.int64]) -> Iterator[NDArray[np.int64]]:
         """As many trees at a time as memory allows."""
-        budget, size = self.root.device.budget, self.n_drawn
+        budget, size = self.device.budget, self.bags.n_drawn
         most_rows = min(MOST_ROWS, max(budget.free // (4 * BYTES_PER_ROW), size))
         budget.reserve("the trees", BYTES_PER_ROW * min(most_rows - size, size * len(numbers)))
         return (numbers[part] for part in pieces(len(numbers), most_rows // size))
 
     def roots(self, trees: NDArray[np.int64]) -> Level:
-        drawn = np.unpackbits(self.in_bag[trees].view(np.uint8), axis=1, bitorder="little")
-        tree, chosen = drawn[:, self.rows].nonzero()
-        level = first_level(
-            self.binned.device, self.root.objective, self.rows[chosen], self.labels[chosen], tree
-        )
-        return replace(level, weights=self.root.weights, growing=Paths.of_roots(self.keys[trees]))
+        rows, labels = self.training.rows, self.training.labels
+        tree, chosen = as_flags(self.bags.in_bag[trees])[:, rows].nonzero()
+        level = first_level(self.device, self.root.objective, rows[chosen], labels[chosen], tree)
+        return replace(level, weights=self.root.weights, growing=Paths.of_roots(self.bags.keys[trees]))
 
     def grow_alone(self, tree: int) -> Trees:
         """A tree with a weighting of its own: the copies of each row that it draws, or its class weights."""
-        frequency, root = self.drawn_copies(tree), self.root
-        chosen = frequency[self.rows] > 0
-        rows, labels = self.rows[chosen], self.labels[chosen]
-        weight = self.weighting.weight if self.weighting else None
+        bags, root, frequency = self.bags, self.root, self.bags.drawn_copies(tree)
+        rows, weight = np.flatnonzero(frequency).astype(np.int32), bags.weighting.weight
         if self.params.balances_each_tree:
-            of_row = np.zeros(len(frequency), np.int32)
-            of_row[rows] = labels
-            _, weighting, _ = weigh_rows(of_row, np.arange(labels.max() + 1), weight, frequency, "balanced")
-            own = replace(self.training, rows=rows, labels=labels, weighting=weighting)
-            level = own.root(self.binned.device, len(self.binned.exact))
-            level.objective = level.objective._replace(priority=root.objective.priority)
+            classes = np.arange(bags.labels.max() + 1)
+            _, weighting, _ = weigh_rows(bags.labels, classes, weight, frequency, "balanced")
+            own = replace(self.training, rows=rows, labels=bags.labels[rows], weighting=weighting)
+            level = root = own.root(self.device)
+            level.objective = level.objective._replace(priority=self.root.objective.priority)
         else:
-            assert weight is not None
             level = first_level(
-                self.binned.device, root.objective, rows, labels, None, Weighting(weight, frequency)
+                self.device, root.objective, rows, bags.labels[rows], None, Weighting(weight, frequency)
             )
-        grown = grow(self.engine, replace(level, growing=Paths.of_roots(self.keys[tree : tree + 1])))
-        return at_root_scale(grown, level if self.params.balances_each_tree else root)
-
-    def judged(self, model: Model) -> Model:
-        """The whole forest, with what its out-of-bag rows tell."""
-        labels = np.zeros(len(self.frequency), np.int32)
-        labels[self.rows] = self.labels
-        weighting = self.weighting or Weighting(self.frequency, self.frequency)
-        unseen_copies = (lambda tree: self.frequency - self.drawn_copies(tree)) if self.has_repeats else None
-        bags = Bags(self.in_bag.view(np.uint8), labels, weighting, unseen_copies)
-        return judged(model, self.binned.device, self.binned.matrix, bags)
+        grown = grow(self.engine, replace(level, growing=Paths.of_roots(bags.keys[tree : tree + 1])))
+        self.done(1)
+        return at_root_scale(grown, root)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.editing import graft
+from gpuami.devices.editing import concatenate, graft
 from gpuami.devices.engine import Engine, Roots, Step, leaves_of
 from gpuami.devices.idioms import ranges
 from gpuami.devices.level import Level, Paths, join_levels
@@ -24,10 +24,10 @@ def grow(
     """A tree from each node of `roots`.
 
     Each step adds a part, whose roots take the place of leaves in the parts before. Nodes that the engine
-    can finish by itself are set aside, and their subtrees are the last part.
+    can finish by itself are set aside, and their subtrees are the last parts.
     """
     if not stepper and engine.can_finish(roots).all():
-        return engine.finish(roots, Roots(np.arange(len(roots)), roots.paths))
+        return concatenate(engine.finish(roots, Roots(np.arange(len(roots)), roots.paths)))
     parts, replaced, n_nodes, set_aside = [leaves_of(roots)], [np.empty(0, np.int64)], len(roots), []
     level = open_nodes(engine.plan.limits, replace(roots, growing=roots.paths, kept={}))
     while len(level):
@@ -52,7 +52,7 @@ def grow(
         del steps, step, below  # and so the rows of the closed children
     if set_aside:
         level = join_levels(set_aside)
-        parts.append(engine.finish(level, Roots(np.arange(len(level)), level.paths)))
+        parts += engine.finish(level, Roots(np.arange(len(level)), level.paths))
         replaced.append(level.paths.number)
     return graft(parts, np.concatenate(replaced))
 

@@ -51,7 +51,7 @@ def grow_ahead(builder: Builder, root: Level, progress: Progress | None) -> Tree
     if not (tries_singles or tries_pairs or tree.n_leaves > most_leaves):
         return tree
 
-    credit = params.is_small * RIGHT_ROW * greedy.balance**2 / root.scales[0]
+    credit = params.is_small * RIGHT_ROW * (greedy.balance * clarity(tree)) ** 2 / root.scales[0]
     valuation = Valuation(credit, min_worth=max(params.min_gain - 1, 0.0))
 
     def within_limit(tree: Trees) -> tuple[Trees, float]:
@@ -70,6 +70,16 @@ def grow_ahead(builder: Builder, root: Level, progress: Progress | None) -> Tree
     if not stepper.has_differed:
         return tree
     return max(tree, within_limit(prune(ahead, params, host))[0], key=valuation.total)
+
+
+def clarity(tree: Trees) -> float:
+    """1 if the tree explains half of the classes' entropy or more, and falling to 0 as they get noisier.
+
+    A tree of noisy classes is used for its probabilities, which the adjusted gain serves by itself. But
+    weights say what each error costs, as in boosting, and then errors count in full.
+    """
+    explained = 1 - tree.entropies @ (tree.column == LEAF) / tree.entropies[0]
+    return 1.0 if tree.is_weighted else min(round(2 * float(explained), DECIMALS), 1.0)
 
 
 def is_stuck(

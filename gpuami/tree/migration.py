@@ -53,6 +53,9 @@ def _from_format_1(header: dict[str, Any], members: dict[str, bytes]) -> None:
 def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
     header |= {name: header["probabilities"][name] for name in ("shrinkage", "rare_rows")}
     header["reads_nulls"] = False
+    if header["algorithm"] == "forest":  # none sized itself
+        size = header["params"].setdefault("min_samples_split", 2)
+        header["least_split"] = size if type(size) is int else None
     header["vocabularies"] = list(zip(header["text_columns"], header["vocabularies"], strict=True))
     require(header["read_as"] in (1, 2), "the rules for reading rows are unknown")
     if header["read_as"] == 1:

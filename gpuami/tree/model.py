@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
+from gpuami.devices.base import Host
 from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.probabilities import node_probabilities, probabilities
 from gpuami.devices.trees import Trees, stored_fields
 from gpuami.rules.common import LEAF
 from gpuami.rules.probabilities import Smoothing
+from gpuami.tree.orders import Order
 
+EVERY = slice(None)
 FEW_CLASSES = 32  # up to so many, a probability for each node and class takes about as much as the trees do
 
 
@@ -77,6 +80,9 @@ class Model:
         calibration: A pruned tree's: a factor for each class, by which its leaves' probabilities are raked.
         spellings: How the training file wrote each class, if Python writes it otherwise (`+1`, `TRUE`).
         baseline: What drift is measured against, if training recorded it.
+        orders: By position, the columns whose categories the trees test by their ranks.
+        least_split: A forest's: the rows that a node needed to be split, if that is known.
+        out_of_bag_votes: A new forest's: each training row's probabilities out of bag. It is not saved.
     """
 
     algorithm: str
@@ -93,6 +99,9 @@ class Model:
     rare_rows: float = 0.0
     calibration: NDArray[np.float64] | None = None
     earned: NDArray[np.float64] | None = None
+    orders: dict[int, Order] = field(default_factory=dict)
+    least_split: int | None = None
+    out_of_bag_votes: NDArray[np.float64] | None = None
 
     @property
     def tree(self) -> Trees:
@@ -125,16 +134,16 @@ class Model:
         """The training rows of a tree."""
         return int(self.trees.count[: self.trees.count_first[1]].sum())
 
-    def node_probabilities(self, nodes: NDArray[Any] | None = None) -> NDArray[np.float64]:
+    def node_probabilities(self, nodes: Any = EVERY, host: Host | None = None) -> NDArray[np.float64]:
         """Of all nodes or some distinct, ascending ones, before class weights. Shape (nodes, n_classes)."""
-        if nodes is None:
-            shares, is_leaf = probabilities(self.trees, self.smoothing), self.trees.column == LEAF
+        if len(self.trees.rate):
+            return np.column_stack([1 - self.trees.rate[nodes], self.trees.rate[nodes]])
+        if nodes is EVERY:
+            shares = (host.probabilities if host else probabilities)(self.trees, self.smoothing)
         else:
-            shares, is_leaf = (
-                node_probabilities(self.trees, self.smoothing, nodes),
-                self.trees.column[nodes] == LEAF,
-            )
+            shares = node_probabilities(self.trees, self.smoothing, nodes)
         if self.calibration is not None:
+            is_leaf = self.trees.column[nodes] == LEAF
             shares[is_leaf] = reweighted(shares[is_leaf], self.calibration)
         return shares
 

@@ -1,42 +1,30 @@
 """What a forest makes of the rows that each tree did not draw: its accuracy, and its columns' importances."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.matching import Rows
-from gpuami.data.weights import Weighting
 from gpuami.devices.base import Device, Host, Matrix, is_sparse
 from gpuami.devices.memory import pieces
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import bags_of
 from gpuami.rules.importance import Unseen, count_unseen, earn
+from gpuami.tree.bags import Bags
 from gpuami.tree.model import Model
-from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, route
+from gpuami.tree.routing import (
+    BYTES_PER_END,
+    BYTES_PER_PROBABILITY,
+    MOST_BATCH_BYTES,
+    MOST_TABLED_CLASSES,
+    route,
+)
 
 SMALLEST_SHARE = 1 << 15  # rows and nodes; waking a thread costs about as much
 BYTES_PER_ENTRY = 12  # that slicing a sparse matrix copies
 STANDARD_ERRORS = 2.0  # by which the votes must agree with the classes, for the forest to explain anything
-
-
-@dataclass(frozen=True, eq=False)
-class Bags:
-    """A table's rows, and which of them each tree drew.
-
-    Attributes:
-        in_bag: A bit for each tree and row, as in `Votes`. That of a repeated row is its first copy's.
-        labels: Each row's class; 0 for a row that is left out.
-        weighting: Each row's weight and frequency, which are 0 if it is left out.
-        unseen_copies: If rows repeat, gives the copies of each that a tree did not draw.
-    """
-
-    in_bag: NDArray[np.uint8]
-    labels: NDArray[np.int32]
-    weighting: Weighting
-    unseen_copies: Callable[[int], NDArray[np.int64]] | None
 
 
 class Earnings:
@@ -59,25 +47,30 @@ class Earnings:
 
 def judged(model: Model, device: Device, matrix: Matrix, bags: Bags) -> Model:
     """The forest with its `out_of_bag_accuracy` and `earned`, unless every tree drew every row."""
-    voted, agreement, earned = vote(model, device, matrix, bags)
-    weight, copies = bags.weighting.weight, bags.weighting.frequency * (voted >= 0)
+    is_scored = model.params.get("oob_score", True)
+    votes = np.empty(
+        (matrix.shape[0], len(model.classes) * (is_scored and len(model.classes) <= MOST_TABLED_CLASSES))
+    )
+    voted, agreement, earned = vote(model, device, matrix, bags, votes)
+    if (source := bags.training.source) is not None:
+        votes = votes[np.diff(source, prepend=-1) > 0]
+    model = replace(model, out_of_bag_votes=votes if votes.size else None)
+    copies = bags.weighting.frequency * (voted >= 0)
     if not copies.any():
         return model
-    agreement *= weight
     explains = np.sum(copies * agreement) > STANDARD_ERRORS * np.sqrt(np.sum(copies * agreement**2))
     accuracy = float(np.sum(copies * (voted == bags.labels)) / copies.sum())
     by_column = np.bincount(model.trees.column + 1, earned)[model.columns + 1] * explains
-    return replace(
-        model, out_of_bag_accuracy=accuracy if model.params.get("oob_score", True) else None, earned=by_column
-    )
+    return replace(model, out_of_bag_accuracy=accuracy if is_scored else None, earned=by_column)
 
 
 def vote(
-    model: Model, device: Device, matrix: Matrix, bags: Bags
+    model: Model, device: Device, matrix: Matrix, bags: Bags, votes: NDArray[np.float64]
 ) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
     """Each row's class by the trees that did not draw it, or -1; its agreement; and what each split earns.
 
-    A row's *agreement* is the product of its votes and its class, each less the classes' shares.
+    A row's *agreement* is the product of its votes and its class, each less the classes' shares. `votes` is
+    filled with those, unless it is empty.
     """
     n_rows, n_trees, n_classes = matrix.shape[0], len(model.trees), len(model.classes)
     # Each compiled thread takes its own trees, since it is slow to read what another has just packed.
@@ -91,24 +84,28 @@ def vote(
     step = 8 * max(
         room // (8 * (BYTES_PER_END + 4 * n_trees + BYTES_PER_PROBABILITY * n_classes + copied)), 1
     )
-    weight = bags.weighting.weight
-    prior = np.bincount(bags.labels, weight * bags.weighting.frequency, n_classes) / bags.weighting.total
+    weight, in_bag = bags.weighting.weight, bags.in_bag.view(np.uint8)
+    prior = np.bincount(bags.labels, bags.weighting.frequency, n_classes) / bags.n_positions
 
     def vote_on(rows: slice) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         table, labels = Rows(matrix if n_rows <= step else matrix[rows], None, None), bags.labels[rows]
 
         def of_share(number: int) -> NDArray[np.float64]:
             own, forest, tally = shares[number], forests[number], earnings[number]
-            ends, sums = route(device, forest, table, room, n_trees, bags_of(bags.in_bag[own], rows))
-            if bags.unseen_copies is None:
+            ends, sums = route(device, forest, table, room, n_trees, bags_of(in_bag[own], rows))
+            if not bags.has_repeats:
                 tally.add(ends, labels, weight[rows])
                 return sums
             for tree, row in enumerate(route(device, forest, table, room, n_trees).ends, own.start):
-                tally.add(row[None], labels, (weight * bags.unseen_copies(tree))[rows])
+                tally.add(
+                    row[None], labels, (weight * (bags.weighting.frequency - bags.drawn_copies(tree)))[rows]
+                )
             return sums
 
         sums = reduce(np.add, device.map(of_share, range(len(shares))))
         n_votes = np.einsum("ij->i", sums)
+        if votes.size:
+            np.divide(sums, np.where(n_votes > 0, n_votes, np.nan)[:, None], out=votes[rows])
         voted = np.where(n_votes > 0, sums.argmax(axis=1), -1)
         for_own = sums[np.arange(len(labels)), labels] - np.einsum("ij,j->i", sums, prior)
         return voted, for_own / np.where(n_votes > 0, n_votes, 1) - prior[labels] + np.sum(prior**2)

@@ -17,6 +17,7 @@ from gpuami.scoring.evaluator import AVERAGES, CRITERIA, check_choice
 
 DEFAULT_SHARE = 0.8  # of the rows, that a forest's tree draws
 SMALL_DEPTH, SMALL_LEAVES = 6, 64  # the largest limits under which a tree counts as small
+LOWEST_ODDS = 4
 SKLEARN_CRITERIA = {"entropy": "gain", "log_loss": "gain"}
 
 
@@ -41,12 +42,15 @@ class TreeParams:
         needs_min_gain: Whether splits must earn more than the best of many columns does by chance.
         confidence: Of C4.5's pruning by estimated errors; None for none.
         shrinkage: The pseudo-rows, with its parent's probabilities, that are added to each node.
+        orders_categories: Whether a column of many categories competes by thresholds, in one order.
+        sizes_itself: Whether a forest chooses its own `min_samples_split`.
         n_estimators: A forest's trees.
         max_features: The columns that each of its nodes draws.
         max_samples: The rows that each of its trees draws.
         oob_score: Whether its out-of-bag accuracy is found.
         balances_each_tree: Whether each of its trees weighs the classes by the rows that it drew.
         n_columns: The table's, including any that are empty or on other workers. `for_table` sets it.
+        n_telling: Those of them that are known to tell something, if the table is wide.
     """
 
     criterion: str
@@ -65,12 +69,15 @@ class TreeParams:
     needs_min_gain: bool = False
     confidence: float | None = None
     shrinkage: float = 0.0
+    orders_categories: bool = False
+    sizes_itself: bool = False
     n_estimators: int = 100
     max_features: Any = "sqrt"
     max_samples: float | None = None
     oob_score: bool = True
     balances_each_tree: bool = False
     n_columns: int = 1
+    n_telling: int = 0
 
     def for_table(self, n_rows: int, n_columns: int) -> "TreeParams":
         return replace(
@@ -81,18 +88,8 @@ class TreeParams:
         )
 
     def plan(self, draws: ColumnDraws) -> Plan:
-        return Plan(self.limits, draws, self.subset_searches, self.by_gain_ratio)
-
-    @property
-    def subset_searches(self) -> list[bool]:
-        """As in `Plan`.
-
-        A least size of leaf can rule out every single value. Otherwise it is only worth it for wide
-        columns, and only where a penalty keeps identifiers from winning.
-        """
-        if self.categorical_split != ONE_VS_REST:
-            return []
-        return [True, False] if self.min_samples_leaf > 1 else [True] * self.is_penalised
+        searches_subsets = self.categorical_split == ONE_VS_REST and self.min_samples_leaf > 1
+        return Plan(self.limits, draws, searches_subsets, self.by_gain_ratio)
 
     @property
     def is_small(self) -> bool:
@@ -114,8 +111,12 @@ class TreeParams:
 
     @property
     def min_gain(self) -> float:
-        """The adjusted gain, in nats, that the best of the columns reaches by chance if all are useless."""
-        return math.log(self.n_columns) if self.needs_min_gain else -math.inf
+        """The adjusted gain, in nats, that the best of the columns reaches by chance if all are useless.
+
+        That is the log of the odds against a column's being useful, which are lower if many are.
+        """
+        odds = max(self.n_columns / max(self.n_telling, 1), min(self.n_columns, LOWEST_ODDS))
+        return math.log(odds) if self.needs_min_gain else -math.inf
 
     @cached_property
     def limits(self) -> Limits:
@@ -127,7 +128,13 @@ class TreeParams:
 ID3 = TreeParams("gain", "max", MULTIWAY, MULTIWAY, fills_missing=True)
 ALGORITHM_PARAMS = {
     "ami": TreeParams(
-        "ami", lookahead="auto", is_penalised=True, needs_min_gain=True, confidence=0.15, shrinkage=1.0
+        "ami",
+        lookahead="auto",
+        is_penalised=True,
+        needs_min_gain=True,
+        confidence=0.15,
+        shrinkage=1.0,
+        orders_categories=True,
     ),
     "aid3": replace(ID3, criterion="ami"),
     "id3": ID3,
@@ -140,7 +147,7 @@ ALGORITHM_PARAMS = {
         confidence=0.25,
     ),
     "cart": TreeParams("gini"),
-    "forest": TreeParams("ami", is_penalised=True, shrinkage=1.0),
+    "forest": TreeParams("ami", is_penalised=True, shrinkage=1.0, orders_categories=True, sizes_itself=True),
 }
 
 
@@ -194,6 +201,9 @@ def make_params(algorithm: str, *, prune: bool = True, **settings: Any) -> TreeP
         name: int(value) if isinstance(value, np.integer) else value for name, value in settings.items()
     }
     params = replace(ALGORITHM_PARAMS[algorithm], **settings)
+    if params.sizes_itself and "min_samples_split" in settings:
+        is_auto = isinstance(params.min_samples_split, str) and params.min_samples_split == "auto"
+        params = replace(params, min_samples_split=2) if is_auto else replace(params, sizes_itself=False)
     check_choice("criterion", params.criterion, [*CRITERIA, *SKLEARN_CRITERIA])
     if params.criterion in SKLEARN_CRITERIA:
         params = replace(params, criterion=SKLEARN_CRITERIA[params.criterion])

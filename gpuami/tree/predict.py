@@ -13,6 +13,7 @@ from gpuami.devices.memory import parse_size, pieces
 from gpuami.rules.common import LEAF
 from gpuami.tree.drift import HANDFUL, WATCHED_TREES, Tally, read_values
 from gpuami.tree.model import FEW_CLASSES, Model
+from gpuami.tree.orders import ranked
 from gpuami.tree.routing import BYTES_PER_END, BYTES_PER_PROBABILITY, MOST_BATCH_BYTES, Routed, route
 
 CELLS_PER_ROW = 16  # what one row costs in one tree, in the cells by which "auto" chooses a device
@@ -73,6 +74,8 @@ def run_here(
         matrix, n_rows = table.matrix, table.matrix.shape[0]
         if tally and not (alone and n_rows <= HANDFUL and batch.data is X):
             tally.count_values(model, table)
+        table = ranked(table, model.schema, model.orders, model.columns)
+        matrix = table.matrix
         for rows in [None] if n_rows <= most else pieces(n_rows, most):
             part = table if rows is None else table._replace(matrix=matrix[rows])
             routed = _route(hardware, model, part, room, n_ends)

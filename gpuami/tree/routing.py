@@ -116,7 +116,7 @@ def _groups(device: Device, model: Model, table: Rows, room: int, is_out_of_bag:
 def _prepared(device: Device, model: Model, table: Rows, run: slice, is_tabled: bool, rounds: bool) -> Group:
     """For the columns and the precisions that these rows have."""
     trees = model.trees[run]
-    shares = device.host.probabilities(trees, model.smoothing) if is_tabled else NO_SHARES
+    shares = replace(model, trees=trees).node_probabilities(host=device.host) if is_tabled else NO_SHARES
     if table.bits is not None:
         trees = replace(trees, branches=branches_for(trees, model.schema, table.bits))
     if table.kept is not None:

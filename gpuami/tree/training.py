@@ -23,7 +23,10 @@ from gpuami.tree.forest import Forest
 from gpuami.tree.grower import Progress
 from gpuami.tree.lookahead import grow_ahead
 from gpuami.tree.model import Model
+from gpuami.tree.monotone import constrained
+from gpuami.tree.ordering import prepare
 from gpuami.tree.training_set import TrainingSet
+from gpuami.tree.wide import n_telling_columns, with_widest_margins
 
 WIDEST_FOREST = 1 << 20  # columns; in a wider sparse matrix, nodes draw only those that store something
 
@@ -36,11 +39,11 @@ def grow_here(
     used = None
     if model.algorithm != "forest" or schema.n_columns > WIDEST_FOREST:
         matrix, used = drop_empty_columns(matrix, budget)
-    categorical = schema.categorical if used is None else schema.categorical[used]
-    model = _grow(model, matrix, categorical, training, budget, progress)
+    model = _grow(model, matrix, training if used is None else training.of_columns(used), budget, progress)
     if used is not None:
         column = np.append(used, LEAF).astype(np.int32)[model.trees.column]
-        model = replace(model, trees=replace(model.trees, column=column))
+        orders = {int(used[j]): order for j, order in model.orders.items()}
+        model = replace(model, trees=replace(model.trees, column=column), orders=orders)
 
     def read(rows: NDArray[np.int32], columns: NDArray[np.intp]) -> NDArray[np.generic]:
         return read_columns(matrix, rows, columns if used is None else used.searchsorted(columns))
@@ -50,27 +53,34 @@ def grow_here(
 
 @restartable
 def _grow(
-    model: Model,
-    matrix: Matrix,
-    categorical: NDArray[np.bool_],
-    training: TrainingSet,
-    budget: Budget,
-    progress: Progress | None,
+    model: Model, matrix: Matrix, training: TrainingSet, budget: Budget, progress: Progress | None
 ) -> Model:
     device = training.open(matrix)
     carry_over(budget, device)
     with device.active():
-        binned, root = training.prepare(device, matrix, categorical)
+        prepared = binned, root, training, orders = prepare(training, device, matrix)
+        model = replace(model, orders=orders)
         if model.algorithm != "forest":
-            engine = open_engine(binned, training.params.plan(ColumnDraws.every_column(len(categorical))))
-            return grow_tree(
-                model, Builder(engine, training.params, partial(node_planes, binned)), root, progress
-            )
-        forest = Forest(binned, root, training)
-        return forest.judged(replace(model, trees=forest.grow(slice(None), progress)))
+            engine = open_engine(binned, training.params.plan(ColumnDraws.every_column(matrix.shape[1])))
+            builder = Builder(engine, training.params, partial(node_planes, binned))
+            return grow_tree(model, training, builder, root, progress)
+        forest = Forest(prepared, progress)
+        size, parts = forest.sized(model)
+        parts += forest.grow(slice(sum(map(len, parts)), None), size)
+        return forest.judged(model, size, parts)
 
 
-def grow_tree(model: Model, builder: Builder, root: Level, progress: Progress | None) -> Model:
-    model = replace(model, trees=grow_ahead(builder, root, progress))
+def grow_tree(
+    model: Model, training: TrainingSet, builder: Builder, root: Level, progress: Progress | None
+) -> Model:
+    engine, params, host = builder.engine, builder.params, builder.engine.device.host
+    if is_wide := params.needs_min_gain and params.n_columns > root.sums.rows.sum() and root.n_classes[0] > 1:
+        params = replace(params, n_telling=n_telling_columns(engine, root, params.n_columns))
+        engine.plan, builder = engine.plan._replace(limits=params.limits), builder._replace(params=params)
+    tree = grow_ahead(builder, root, progress)
+    if is_wide:
+        is_free = ~training.categorical & (training.direction == 0)
+        tree = with_widest_margins(engine, tree, np.sort(engine.device.fetch(root.rows)), is_free)
+    model = replace(model, trees=tree)
     is_pruned = model.algorithm == "ami" and builder.params.confidence is not None
-    return calibrated(model, builder.engine.device.host) if is_pruned else model
+    return constrained(calibrated(model, host) if is_pruned else model, host, training)

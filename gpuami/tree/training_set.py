@@ -1,7 +1,8 @@
 """What a fit starts from: its rows, their binned table, and the root."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +33,12 @@ class TrainingSet:
         labels: The class of each of those.
         weighting: None if the rows have equal weights and no repeats.
         seed: A forest's; None for one tree.
+        categorical: Whether each column is unordered.
+        direction: Each column's, as in `Objective`.
+        ranked: The categorical columns that hold ranks in place of their categories.
+        fold: Each row's, once they are dealt to the folds from which ranks are taken.
+        source: If that parted a row's repeats, the row of the user's table that each row stands for.
+        copies: And then the row that each repeat went to, unless they are too many to list.
     """
 
     params: TreeParams
@@ -40,6 +47,22 @@ class TrainingSet:
     weighting: Weighting | None
     hardware: Hardware
     seed: int | None
+    categorical: NDArray[np.bool_]
+    direction: NDArray[np.int8]
+    ranked: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    fold: NDArray[np.uint8] | None = None
+    source: NDArray[np.int32] | None = None
+    copies: NDArray[np.int32] | None = None
+
+    @property
+    def listed(self) -> Any:
+        """The rows, each as often as its frequency, in the order of the table that repeats them."""
+        if self.copies is not None:
+            return self.copies
+        return self.weighting.listed if self.weighting else self.rows
+
+    def of_columns(self, columns: Any) -> "TrainingSet":
+        return replace(self, categorical=self.categorical[columns], direction=self.direction[columns])
 
     def open(self, matrix: Matrix) -> Device:
         params, (n, d) = self.params, matrix.shape
@@ -53,11 +76,11 @@ class TrainingSet:
             return self.hardware.open(passes * (cells + ROW_CELLS * n), matrix, may_copy=True)
         return self.hardware.open(passes * (cells + ROW_CELLS * n))
 
-    def root(self, device: Device, n_columns: int) -> Level:
+    def root(self, device: Device) -> Level:
         params, weighting, is_auto = self.params, self.weighting, self.params.average_method == "auto"
         average_method = "arithmetic" if is_auto else params.average_method
         objective = make_objective(
-            device, params.criterion, average_method, len(self.rows), n_columns, weighting
+            device, params.criterion, average_method, len(self.rows), len(self.categorical), weighting
         )
         counts_rows = weighting is not None and not weighting.is_even and params.min_samples_leaf > 1
         objective = objective._replace(
@@ -67,14 +90,14 @@ class TrainingSet:
             weight_shift=ROW_BITS * counts_rows,
             bounds_scale=True,
         )
+        if self.direction.any():
+            objective = objective._replace(direction=device.send(self.direction)[0], has_directions=True)
         return first_level(device, objective, self.rows, self.labels, weighting=weighting)
 
-    def prepare(
-        self, device: Device, matrix: Matrix, categorical: NDArray[np.bool_]
-    ) -> tuple[BinnedMatrix, Level]:
+    def binned(self, device: Device, matrix: Matrix) -> tuple[BinnedMatrix, Level]:
         """The binned table and its root."""
-        params, root = self.params, self.root(device, len(categorical))
-        rows = self.weighting.listed if self.weighting else self.rows
+        params, root, rows, categorical = self.params, self.root(device), self.listed, self.categorical.copy()
+        categorical[self.ranked] = False
         rule = BinRule.of(params.max_bins, categorical, len(rows), params.numeric_split == MULTIWAY)
         split_types = np.where(categorical, params.categorical_split, params.numeric_split)
         binned = bin_matrix(device, matrix, rows, rule, split_types)

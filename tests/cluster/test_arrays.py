@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import dask.array as da
 import numpy as np
@@ -12,6 +13,7 @@ from gpuami.cluster.workers import Workers
 from gpuami.tree.baseline import summarised
 from gpuami.tree.file import save_model
 from tests.tables import assert_same_model, random_table, real_table
+from tests.tree.test_wide import markers
 
 NUMPY = {"device": "numpy"}
 
@@ -34,6 +36,28 @@ def test_shards_agree_on_which_column_puts_up_a_subset(client, min_samples_leaf)
         for table in (X, da.from_array(X, (600, 3)))
     )
     assert {2, 4} <= set(here.model_.tree.column)
+    assert_same_model(here, spread)
+
+
+@pytest.mark.parametrize("forest", [False, True])
+def test_orders_constraints_and_sizes_are_the_same_on_a_cluster(client, forest):
+    rng = np.random.default_rng(0)
+    X = rng.integers([9, 9, 9, 50], size=(900, 4))
+    y, frequency = rng.random(900) < (X[:, 0] + 8 * (X[:, 3] % 2)) / 16, rng.integers(4, size=900)
+    settings = {"categorical_features": [3], "monotonic_cst": [1, 0, 0, 0], "max_depth": 5, **NUMPY}
+    make = partial(gpuami.AMIForestClassifier, 14, 0) if forest else gpuami.AMITreeClassifier
+    here, spread = (
+        make(**settings).fit(table, y, frequency=frequency) for table in (X, da.from_array(X, (900, 2)))
+    )
+    assert here.model_.orders and len(here.model_.trees.rate)
+    assert_same_model(here, spread)
+
+
+def test_a_wide_table_gives_the_same_tree(client):
+    X, y = markers(0, 42)
+    here, spread = (
+        gpuami.AMITreeClassifier(**NUMPY).fit(table, y) for table in (X, da.from_array(X, (42, 300)))
+    )
     assert_same_model(here, spread)
 
 

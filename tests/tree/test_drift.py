@@ -122,7 +122,7 @@ def test_among_many_values_only_a_column_of_almost_all_new_ones_is_broken(spell)
     assert model.drift(shops(30, 40)).unseen[0] == 0.75
     with pytest.warns(DriftWarning, match="'shop' has values that training never saw in 100%"):
         model.predict(shops(40, 40))
-    identified = tree(shops(0, 500), np.arange(2000) % 2, categorical_features="all", prune=False)
+    identified = gpuami.CARTClassifier(categorical_features="all").fit(shops(0, 500), np.arange(2000) % 2)
     identified.predict(shops(500, 500))
     assert identified.drift(shops(500, 500)).unseen[0] == 1
 

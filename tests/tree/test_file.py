@@ -101,7 +101,8 @@ def test_a_format_1_tree_still_opens():
 
 def test_a_format_1_forest_still_opens():
     model = load_model(FOREST)
-    assert (model.algorithm, model.params, model.out_of_bag_accuracy) == ("forest", {"n_estimators": 2}, 0.75)
+    assert (model.algorithm, model.out_of_bag_accuracy) == ("forest", 0.75)
+    assert model.params == {"n_estimators": 2, "min_samples_split": 2}
     assert model.classes.tolist() == [-7, 40]
     assert [tree.parent.tolist() for tree in model.trees] == [[-1, 0, 0], [-1]]
     assert [tree.branches.high.tolist() for tree in model.trees] == [[0.1, INF], []]

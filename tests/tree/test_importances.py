@@ -32,7 +32,7 @@ def test_a_split_earns_its_covariance_with_the_unseen_rows(device, monkeypatch, 
     forests, grow = [], Forest.grow
     monkeypatch.setattr(Forest, "grow", lambda self, *a: forests.append(self) or grow(self, *a))
     forest = AMIForestClassifier(4, 0, max_depth=6, device=device).fit(X, y, weights)
-    bags = np.unpackbits(forests[0].in_bag.view(np.uint8), axis=1, count=len(y), bitorder="little") > 0
+    bags = np.unpackbits(forests[0].bags.in_bag.view(np.uint8), axis=1, count=len(y), bitorder="little") > 0
     expected, amounts = np.zeros(6), np.eye(n_classes)[y] * weights[:, None]
     for tree, bag in zip(forest.estimators_, bags, strict=True):
         paths, nodes = tree.decision_path(X), tree.model_.tree

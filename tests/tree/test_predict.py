@@ -17,7 +17,10 @@ from gpuami.devices import Hardware
 from gpuami.devices.editing import concatenate
 from gpuami.devices.trees import stored_fields
 from gpuami.tree import routing
-from gpuami.tree.out_of_bag import Bags, judged
+from gpuami.tree.bags import Bags
+from gpuami.tree.out_of_bag import judged
+from gpuami.tree.params import make_params
+from gpuami.tree.training_set import TrainingSet
 from tests.exports import handmade
 from tests.tables import real_table
 
@@ -126,7 +129,8 @@ def test_what_is_kept_follows_the_device_and_the_form_of_the_rows():
 
 def test_a_large_forest_is_not_packed_at_once_under_a_limit():
     X, y = real_table(1, 2000, 4)
-    model = AMIForestClassifier(2, 0, device="numpy").fit(X, np.random.default_rng(0).permutation(y)).model_
+    forest = AMIForestClassifier(2, 0, min_samples_split=2, device="numpy")
+    model = forest.fit(X, np.random.default_rng(0).permutation(y)).model_
     model, limit = replace(model, trees=concatenate([model.trees] * 50), baseline=None), 1 << 20
     assert 16 * model.trees.n_nodes > limit
     expected = predict_proba(replace(model), X[:300], Hardware("cpu"))
@@ -140,7 +144,11 @@ def test_a_large_forest_is_not_packed_at_once_under_a_limit():
 
 
 def bags(in_bag, labels, frequency):
-    return Bags(in_bag, labels.astype(np.int32), Weighting(np.sign(frequency), frequency), None)
+    rows, weighting = frequency.nonzero()[0], Weighting(np.sign(frequency), frequency)
+    training = TrainingSet(make_params("forest"), rows, labels[rows], weighting, Hardware(), 0, None, None)
+    made = Bags(None, None, training, len(labels))
+    made.in_bag, made.has_repeats = in_bag, False
+    return made
 
 
 @pytest.mark.parametrize(("threads", "limit", "n_classes"), [(1, None, 3), (3, None, 2), (2, "600KB", 40)])

@@ -86,13 +86,13 @@ def test_rows_that_share_every_bin_are_still_told_apart(tree):
 
 @pytest.mark.parametrize("kind", [AMITreeClassifier, AID3Classifier])
 def test_more_categories_than_a_byte_holds(device, kind):
-    x = column(np.arange(300).repeat(4), float)
+    x = column(np.arange(300).repeat(16), float)
     model = kind(categorical_features="all", device=device)
     assert model.fit(x, x[:, 0] >= 256).score(x, x[:, 0] >= 256) == 1
 
 
 def test_a_full_byte_of_categories_and_missing(tree):
-    x = column(np.append(np.arange(256), np.nan).repeat(4))
+    x = column(np.append(np.arange(256), np.nan).repeat(16))
     y = np.isnan(x[:, 0]) | (x[:, 0] == 1)
     assert tree.set_params(categorical_features="all").fit(x, y).score(x, y) == 1
 
@@ -175,7 +175,7 @@ def test_categories_smaller_than_a_leaf_are_split_as_subsets(device, kind, n_val
 
 def test_a_column_of_many_small_categories_beats_a_weak_one(device):
     rng = np.random.default_rng(5)
-    category = np.arange(300).repeat(4)
+    category = np.arange(150).repeat(8)
     X = np.column_stack([category % 2 ^ (rng.random(1200) < 0.4), category, rng.random(1200)])
     model = AMITreeClassifier(categorical_features=[0, 1], device=device).fit(X, category % 2)
     assert model.model_.tree.column.tolist() == [1, -1, -1]

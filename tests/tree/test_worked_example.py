@@ -32,8 +32,9 @@ y = np.array(row_of("Class"), np.int32)
 @pytest.fixture
 def fit():
     params = make_params("ami", max_bins=4).for_table(*X.shape)
-    training = TrainingSet(params, np.arange(len(y), dtype=np.int32), y, None, Hardware("numpy"), None)
-    binned, root = training.prepare(training.open(X), X, np.array([False, True]))
+    rows, categorical = np.arange(len(y), dtype=np.int32), np.array([False, True])
+    training = TrainingSet(params, rows, y, None, Hardware("numpy"), None, categorical, np.zeros(2, np.int8))
+    binned, root = training.binned(training.open(X), X)
     return open_engine(binned, params.plan(ColumnDraws.every_column(X.shape[1]))), root
 
 

@@ -1,6 +1,6 @@
 """The engine that takes a whole level's step by array operations. The others override parts of it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpuami.devices.arrays.sampling import sampled_blocks
 from gpuami.devices.arrays.thresholds import exact_thresholds, search_within_bins
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block
-from gpuami.devices.engine import Engine, Plan, Step, children_of, make_step
+from gpuami.devices.engine import Engine, Plan, R, Step, children_of, make_step
 from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
@@ -34,7 +34,7 @@ from gpuami.rules.common import (
     Branches,
 )
 from gpuami.rules.draws import column_order, drawn_column, next_draws
-from gpuami.rules.subsets import FEW_VALUES, NO_VALUE
+from gpuami.rules.subsets import NO_VALUE
 from gpuami.rules.ties import score_key
 
 BYTES_PER_DRAWN_CODE = 32  # its indices while it is gathered, with as much again left for the scan
@@ -48,6 +48,9 @@ class ArrayEngine(Engine):
 
     def every_split(self, level: Level) -> Records:
         return self.device.search(self.binned.blocks, level, no_splits(len(level), len(self.binned.exact)))
+
+    def over_columns(self, function: Callable[..., R], *arguments: Any) -> list[R]:
+        return [function(self.binned, 0, *arguments)]
 
     def choose(self, level: Level) -> Records:
         if self.plan.by_gain_ratio:
@@ -75,8 +78,8 @@ class ArrayEngine(Engine):
 
     def best_between_bins(self, level: Level, blocks: Iterable[Block] | None = None) -> Records:
         records = self.best_splits(level, blocks)
-        for wide in self.plan.subset_searches:
-            subsets = self.subset_candidates(level, wide, blocks)[:, 1]
+        if self.plan.searches_subsets:
+            subsets = self.subset_candidates(level, blocks)[:, 1]
             if (subsets[:, SCORE] > -np.inf).any():
                 records = better(records, subsets, level.device.fetch(level.objective.priority))
         return records
@@ -85,19 +88,12 @@ class ArrayEngine(Engine):
         """Each node's best split between bins, or of one category from the rest."""
         return self.device.search(blocks or self.binned.blocks, level)
 
-    def subset_candidates(self, level: Level, wide: bool, blocks: Iterable[Block] | None = None) -> Records:
-        """Of the wide categorical columns, or the others, each node's best whole table and its best subset.
-
-        Columns compete by one value against the rest, which undersells one whose many values each hold
-        few rows. Shape (nodes, 2, N_FIELDS).
-        """
-        records, sizes = no_splits(len(level), 2), self.binned.bins.size
-        entrants = [
-            replace(block, split_type=MULTIWAY)
-            for block in blocks or self.binned.blocks
-            if block.split_type == ONE_VS_REST and (sizes[block.columns.flat[0]] > FEW_VALUES) == wide
-        ]
-        if entrants:
+    def subset_candidates(self, level: Level, blocks: Iterable[Block] | None = None) -> Records:
+        """Each node's best whole table of a categorical column, and its best subset: (nodes, 2, N_FIELDS)."""
+        records, blocks = no_splits(len(level), 2), blocks or self.binned.blocks
+        if entrants := [
+            replace(block, split_type=MULTIWAY) for block in blocks if block.split_type == ONE_VS_REST
+        ]:
             records[:, 0] = self.device.search(entrants, level.with_least_leaf(1))
         if (found := records[:, 0, SCORE] > -np.inf).any():
             subsets = records[found, 1]

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device, Matrix
+from gpuami.devices.blocks import FEW_VALUES
 from gpuami.devices.cpu import coding
 from gpuami.devices.cpu.matrix import raw_matrix
 from gpuami.devices.idioms import read_only
 from gpuami.devices.numpy import binning as with_numpy
 from gpuami.devices.threads import shares
 from gpuami.rules.common import Array, BinEdges
-from gpuami.rules.subsets import FEW_VALUES
 
 SMALLEST_SHARE = 1 << 17  # cells; fewer are coded sooner than a thread wakes
 SMALLEST_ALIKE_SHARE = 1 << 19

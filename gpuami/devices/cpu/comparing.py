@@ -9,7 +9,6 @@ from gpuami.devices.cpu.intrinsics import prefetch
 from gpuami.rules.common import Array
 
 FEW_CODES = 8
-COMPARED_COLUMNS = 2048
 
 
 class Codes(NamedTuple):

@@ -37,9 +37,8 @@ from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records
 from gpuami.devices.threads import current, run_tasks
 from gpuami.devices.trees import Trees
-from gpuami.rules.common import MULTIWAY, N_FIELDS, ONE_VS_REST, SCORE
+from gpuami.rules.common import MULTIWAY, N_FIELDS, SCORE
 from gpuami.rules.expectation import MANY_CLASSES
-from gpuami.rules.subsets import FEW_VALUES
 from gpuami.rules.thresholds import DECIMALS
 
 SUBTREE_CELLS = 1 << 18  # a node with more rows times columns shares a level, and its threads
@@ -115,10 +114,6 @@ class CpuEngine(ArrayEngine):
         columns[:, N_BINS] = bins.size[columns[:, 0]]
         self.columns, self.position = columns.ravel(), np.empty(d, np.int32)
         self.position[columns[:, 0]] = np.arange(d)
-        has_wide = any(
-            b.split_type == ONE_VS_REST and bins.size[b.columns[0]] > FEW_VALUES for b in binned.blocks
-        )
-        self.n_subset_searches = len(plan.subset_searches) * (has_wide or len(plan.subset_searches) > 1)
         raw = np.empty((0, d)) if binned.is_lazy else binned.matrix  # exact columns need no raw values
         self.values = Values(bins, binned.exact, raw_matrix(raw), DECIMALS)
         self.n_searched, self.n_codes = plan.draws.per_node or d, int(bins.size.max()) + 2
@@ -130,14 +125,14 @@ class CpuEngine(ArrayEngine):
         is_small = level.sizes <= max(most, min(most * n_blocks, share))
         return (is_small | (self.plan.draws.per_node > 0)) & (level.n_classes <= MANY_CLASSES)
 
-    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> Trees:
+    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> list[Trees]:
         def fitted(growing: Growing, n_trees: int) -> Trees:
             trees, sums = grown_trees(growing)
             if done:
                 done(n_trees)
             return trees if level.weights is None else weighed(trees, level.objective, Sums(*sums.T.copy()))
 
-        return concatenate(self.grow(level, roots, NO_SPLITS, None, fitted), self.binned.device.map)
+        return self.grow(level, roots, NO_SPLITS, None, fitted)
 
     def score_subsets(self, level: Level, records: Records) -> None:
         records[:, SCORE] = LOWEST  # so that they count as splits
@@ -218,8 +213,6 @@ class CpuEngine(ArrayEngine):
         search = level_search(level, one_node(n_classes, n_cached), self.columns, space)._replace(
             rows=np.empty(n_rows + 1, np.int32) if rows is None else rows,
             first_entry=np.empty(n_classes + 1, np.int64),
-            wants_ceilings=self.n_subset_searches > 0,
-            ceilings=np.full(len(self.position) * (self.n_subset_searches > 0), np.inf),
         )
         growth = Growth(
             search=search,
@@ -227,7 +220,7 @@ class CpuEngine(ArrayEngine):
             limits=plan.limits,
             draws=plan.draws,
             position=self.position,
-            n_subset_searches=self.n_subset_searches,
+            searches_subsets=plan.searches_subsets,
             most_cached=n_cached,
             has_repeats=level.weights is not None and bool((level.sums.rows != level.totals).any()),
             fetched=self.fetched,

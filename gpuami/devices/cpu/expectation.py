@@ -66,7 +66,20 @@ def small_node_table(unit: float) -> NDArray[np.int64]:
     )
     fill_small_nodes(
         Objective(
-            logs, logs, table, 0, np.empty(0, np.int32), unit, ARITHMETIC, True, False, False, 1, False, 0
+            logs,
+            logs,
+            table,
+            0,
+            np.empty(0, np.int32),
+            unit,
+            ARITHMETIC,
+            True,
+            False,
+            False,
+            1,
+            False,
+            0,
+            np.empty(0, np.int8),
         )
     )
     return table

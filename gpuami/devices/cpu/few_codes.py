@@ -11,7 +11,7 @@ from numpy import inf
 from numpy.typing import NDArray
 
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.cpu.comparing import COMPARED_COLUMNS, FEW_CODES, Codes, Counts, count_rows, count_weights
+from gpuami.devices.cpu.comparing import FEW_CODES, Codes, Counts, count_rows, count_weights
 from gpuami.devices.cpu.compiler import compact, inline, kernel, routine
 from gpuami.devices.cpu.histogram import segments_of
 from gpuami.devices.cpu.intrinsics import bare
@@ -19,7 +19,7 @@ from gpuami.devices.cpu.references import by_reference
 from gpuami.devices.cpu.screen import LOWEST, bound_lanes, can_screen, rough_x_log_x
 from gpuami.devices.cpu.simd import LANES, blend, fill, load, store, to_floats
 from gpuami.devices.cpu.splitting import SplitOutput, floor_of, scan_lane, write_pair
-from gpuami.devices.cpu.workspace import LANE_STEP, MOST_CLASSES, Search
+from gpuami.devices.cpu.workspace import LANE_STEP, MOST_CLASSES, MOST_LANES, Search
 from gpuami.devices.level import Level
 from gpuami.rules.common import MISSING, MULTIWAY, STOP, THRESHOLD, Array, Histograms, Split
 from gpuami.rules.criteria import Gain, Parent, parent_of, purity, score_split
@@ -171,7 +171,7 @@ def compare_jobs(
     for job in range(len(jobs)):
         node, stop = jobs[job, 1], jobs[job, 3]
         most = min(
-            COMPARED_COLUMNS, COMPARED_CELLS // (block.codes.width * segments_of(search, node)[1]) // 64 * 64
+            MOST_LANES, COMPARED_CELLS // (block.codes.width * segments_of(search, node)[1]) // 64 * 64
         )
         for start in range(jobs[job, 2], stop, most):
             group = with_lanes(bare(histograms), min(stop - start, most))
@@ -194,10 +194,10 @@ def search(
 ) -> None:
     """`codes` are the block's, flat."""
     n_columns = block.codes.shape[1]
-    matches, bound = np.empty(FEW_CODES * COMPARED_COLUMNS, np.uint8), np.empty(COMPARED_COLUMNS, np.float32)
+    matches, bound = np.empty(FEW_CODES * MOST_LANES, np.uint8), np.empty(MOST_LANES, np.float32)
     counted = Codes(codes, n_columns, block.width, given.rows, matches)
     source = Columns(counted, block.columns, block.missing, bound)
-    value, label, column = np.empty((3, COMPARED_COLUMNS), np.int32)
+    value, label, column = np.empty((3, MOST_LANES), np.int32)
     count, moved = np.empty((2, COMPARED_CELLS + LANES), np.int32)
     node, first, penalty = np.zeros(1, np.int64), np.zeros(2, np.int64), np.full(1, -1)
     histograms = Histograms(node, first, value, label, count, column, penalty, 1, block.split_type)

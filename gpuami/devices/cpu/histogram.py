@@ -97,18 +97,6 @@ def count_slots(
             start = stop
 
 
-@inline
-def count_wide(search: Search, node: int, column: Column) -> None:
-    """Counts a column of int32 codes into the table, across its slots."""
-    (first_class, n_classes), codes = segments_of(search, node), pointer_to(column.address, int32(0))
-    for label in range(n_classes):
-        for i in range(search.first_entry[first_class + label], search.first_entry[first_class + label + 1]):
-            row = int64(search.rows[i])
-            search.space.table[label * LABEL_STEP + codes[row * column.stride]] += int32(
-                count_of(search, row)
-            )
-
-
 @kernel
 def count_jobs(given: Search, jobs: Array, tables: Array) -> None:
     """Each job is (node, first entry, end, first position, end, where its tables begin in `tables`)."""

@@ -39,7 +39,7 @@ class PackedTrees(NamedTuple):
         needs: int32. For each tree, the flags `HAS_TABLES` and `HAS_SEARCHES`.
         words: int32. The records, each at an even position.
         tests: The same as int64.
-        probabilities: Each node's; empty if the trees do not vote.
+        probabilities: Each node's, flat; empty if the trees do not vote.
     """
 
     first_node: Array
@@ -61,7 +61,7 @@ def pack(trees: Trees, probabilities: Array) -> PackedTrees:
     tests = np.empty(n_words // 2 + 1, np.int64)  # the pages that are not touched cost nothing
     root, needs = np.empty((2, len(trees)), np.int32)
     words, ends = tests.view(np.int32), (branches.low, branches.high)
-    packed = PackedTrees(first_node, root, needs, words, tests, *ends, probabilities)
+    packed = PackedTrees(first_node, root, needs, words, tests, *ends, probabilities.reshape(-1))
     fill_records(
         read_only(trees.column), branches, packed, spare, *np.empty((2, n_nodes.max() + 1), np.int32)
     )

@@ -36,12 +36,13 @@ from gpuami.rules.common import (
     LEANING,
     MAX,
     MIN,
+    MISSING,
     PER_ROW,
     THRESHOLD,
     Objective,
     Split,
 )
-from gpuami.rules.criteria import LEAST_ROOM, Children, Gain, Parent, term, two_way_gain
+from gpuami.rules.criteria import LEAST_ROOM, Children, Gain, Parent, follows_direction, term, two_way_gain
 from gpuami.rules.expectation import LN2, SMALL_NODE, child_expected_mi
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import Cut, Pair, is_better, is_out_of_reach, scored_split
@@ -49,7 +50,6 @@ from gpuami.rules.ties import SLACK
 
 LOWEST = -3e38
 NEAR_HALF = 1e-4  # of an effective row, within which float32 may round the other way
-FEW_LANES = 8  # of a column, among which it does not pay to look for equal categories
 
 
 @inline
@@ -211,6 +211,10 @@ def score_lane(search: Search, parent: Parent, lane: int, best: Split) -> Split:
     objective, nodes, screen = search.objective, search.nodes, search.space.screen
     first, code, left = screen.first[lane], int64(screen.code[lane]), int64(screen.left_size[lane])
     pair = Pair(parent, 0, 0, screen.column[first], screen.exact_penalty[first])
+    if objective.has_directions and screen.code[lane + 1] != MISSING:
+        second = screen.left[LANE_STEP + lane]
+        if not follows_direction(objective, nodes, parent.node, pair.column, left, second):
+            return best
     gain = lane_gain(search, parent, lane, pair.penalty)
     if is_out_of_reach(objective, nodes, parent, left, gain, best.score - SLACK):
         return best
@@ -218,19 +222,6 @@ def score_lane(search: Search, parent: Parent, lane: int, best: Split) -> Split:
     expected += child_expected_mi(objective, nodes, parent.node, parent.size - left)
     split = scored_split(objective, pair, Cut(code, code, screen.side[first]), gain, expected)
     return split if is_better(objective, split, best) else best
-
-
-@inline
-def drop_equal_categories(search: Search, node: int, scored: int) -> None:
-    """Rules out the later categories of a lane's column that have its very counts. They lose the tie."""
-    screen = search.space.screen
-    first = int64(screen.first[scored])
-    end = first + screen.length[first]
-    for lane in range(first, end, LANES):
-        is_equal = (lane_numbers() < end - lane) & (load(screen.code, lane) > screen.code[scored])
-        for row in range(0, segments_of(search, node)[1] * LANE_STEP, LANE_STEP):
-            is_equal &= load(screen.left, row + lane) == screen.left[row + scored]
-        store(screen.bound, lane, blend(is_equal, -inf, load(screen.bound, lane)))
 
 
 @inline
@@ -252,9 +243,7 @@ def best_of_lanes(search: Search, parent: Parent, n_lanes: int, best: Split) -> 
     tried_first, winner, swept, pending = lane, -1, -LANES, 0
     while lane >= 0:
         found = score_lane(search, parent, lane, best)
-        best, winner, first = found, winner if is_same(found, best) else lane, screen.first[lane]
-        if screen.split_type[first] != THRESHOLD and screen.length[first] > FEW_LANES:
-            drop_equal_categories(search, parent.node, lane)
+        best, winner = found, winner if is_same(found, best) else lane
         floor, lane = max(best.score - SLACK, LOWEST), -1
         while lane < 0 and (pending or swept + LANES < n_lanes):
             if pending:

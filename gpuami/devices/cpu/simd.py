@@ -5,7 +5,6 @@ fused into sums, so floats here are for bounds only, never for scores.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -208,22 +207,18 @@ def running_sum(_: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
-def reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
-    """An intrinsic that makes one number of a vector's lanes."""
+@intrinsic
+def highest(_: Any, vector: Any) -> Any:
+    """Of floats, none of which may be NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = arguments[0]
+        own = arguments[0]
         for distance in 8, 4, 2, 1:
-            partners = indices(lane ^ distance for lane in range(LANES))
-            result = combine(builder, result, builder.shuffle_vector(result, result, partners))
-        return builder.extract_element(result, WORD(0))
+            other = builder.shuffle_vector(own, own, indices(lane ^ distance for lane in range(LANES)))
+            own = builder.select(builder.fcmp_ordered(">", own, other), own, other)
+        return builder.extract_element(own, WORD(0))
 
-    return intrinsic(lambda _, vector: (vector.dtype(vector), generate))
-
-
-# These are for floats, none of which may be NaN.
-sum_of = reduction(lambda builder, a, b: builder.fadd(a, b))
-highest = reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+    return vector.dtype(vector), generate
 
 
 @intrinsic

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuami.devices.cpu.compiler import compact, inline, routine
+from gpuami.devices.cpu.compiler import inline, routine
 from gpuami.devices.cpu.intrinsics import bits_as_float, copy, float_as_bits, highest_bit, lowest_bit
 from gpuami.rules.common import Array
 
@@ -43,18 +43,14 @@ def float_of(key: int) -> float:
 
 
 @inline
-def sort_by_insertion(space: SortSpace, size: int) -> bool:
-    """Gives up, and returns False, if the keys are many and far from their places."""
-    keys, payload, moves = space.keys, space.payload, 0
+def sort_by_insertion(space: SortSpace, size: int) -> None:
+    keys, payload = space.keys, space.payload
     for i in range(1, size):
         key, load, at = keys[i], payload[i], i
         while at and keys[at - 1] > key:
             keys[at], payload[at] = keys[at - 1], payload[at - 1]
             at -= 1
-        keys[at], payload[at], moves = key, load, moves + i - at
-        if moves > FEW_KEYS // 2 * size:
-            return False
-    return True
+        keys[at], payload[at] = key, load
 
 
 @inline
@@ -63,29 +59,6 @@ def start_buckets(buckets: Array, n_buckets: int) -> None:
     start = 0
     for bucket in range(n_buckets):
         buckets[bucket], start = start, start + buckets[bucket]
-
-
-@compact
-def order_floats(space: SortSpace, values: Array, size: int) -> None:
-    """Fills `payload` with the positions of some finite doubles in ascending order, stably.
-
-    Buckets of equal width put them nearly in order, in one pass where their bits would take six.
-    """
-    buckets, n_buckets, least, most = space.buckets, min(2 * size, 1 << RADIX_BITS), values[0], values[0]
-    for i in range(size):
-        least, most = min(least, values[i]), max(most, values[i])
-    scale = (n_buckets - 1) / max(most - least, 1e-300)
-    for bucket in range(n_buckets):
-        buckets[bucket] = 0
-    for i in range(size):
-        buckets[int((values[i] - least) * scale)] += 1
-    start_buckets(buckets, n_buckets)
-    for i in range(size):
-        bucket = int((values[i] - least) * scale)
-        at = buckets[bucket]
-        buckets[bucket], space.keys[at], space.payload[at] = at + 1, sort_key(values[i]), i
-    if not sort_by_insertion(space, size):
-        sort_pairs(space, size)
 
 
 @routine

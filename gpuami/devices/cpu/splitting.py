@@ -1,48 +1,32 @@
 """Finding a node's best split among some dense columns.
 
-| The column                               | Its cuts come from                  | And are scored by |
-|------------------------------------------|-------------------------------------|-------------------|
-| is bytes, and its table is not too empty | a table, 32 columns at a time       | the screen        |
-| has up to `WIDE_CODES` categories        | a table of its own                  | the screen        |
-| is none of those                         | a list of cells, counted or sorted  | the scan          |
-
-Tables that the screen cannot take are listed and scanned too.
+A column of bytes whose table is not too empty is counted into one, 32 columns at a time, and its cuts are
+screened. Any other has its cells listed and scanned, and so has a table that the screen cannot take.
 """
 
 from typing import NamedTuple
 
 from numpy import inf
 
-from gpuami.devices.cpu.ceilings import listed_ceiling, screened_ceiling
 from gpuami.devices.cpu.columns import Column, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
 from gpuami.devices.cpu.cuts import label_lanes, lanes_from_table
 from gpuami.devices.cpu.histogram import (
     ALL_ROWS,
     count_slots,
-    count_wide,
     entries_of,
     gather_codes,
     list_codes,
     list_slot,
     segments_of,
-    table_width,
 )
 from gpuami.devices.cpu.intrinsics import bare, copy
 from gpuami.devices.cpu.references import by_reference
 from gpuami.devices.cpu.screen import best_of_lanes, can_screen
-from gpuami.devices.cpu.workspace import (
-    LABEL_STEP,
-    MOST_CLASSES,
-    SCREENED_LANES,
-    SLOTS,
-    WIDE_CODES,
-    Search,
-)
+from gpuami.devices.cpu.workspace import LABEL_STEP, MOST_CLASSES, SLOTS, WAITING_LANES, Search
 from gpuami.rules.common import (
     MULTIWAY,
     N_FIELDS,
-    ONE_VS_REST,
     SCORE,
     Array,
     Histograms,
@@ -53,10 +37,8 @@ from gpuami.rules.common import (
 from gpuami.rules.criteria import Parent, parent_of
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import Pair, is_better, no_split, read_split, scan_column, scan_pair, write_split
-from gpuami.rules.subsets import FEW_VALUES
 from gpuami.rules.ties import SLACK
 
-BY_TABLE, BY_LIST = range(2)
 CELLS_PER_ROW = 128  # of a table; as many are read in the time of listing and scanning one row
 
 
@@ -93,15 +75,12 @@ def scan_list(search: Search, cells: Histograms, pair: Pair, split_type: int, fl
 
 
 @inline
-def method_for(search: Search, column: Column, n_rows: int, n_classes: int) -> int:
-    """The quickest way to a column's cuts, by rough counts of instructions."""
-    if n_classes > MOST_CLASSES or search.objective.weight_shift:
-        return BY_LIST
-    cells = column.n_bins * n_classes
-    if column.split_type == MULTIWAY or not can_screen(search.objective):
-        return BY_TABLE if not column.is_wide and cells <= 8 * n_rows + 16 else BY_LIST
-    fits = not column.is_wide or (column.split_type == ONE_VS_REST and table_width(column) < WIDE_CODES)
-    return BY_TABLE if fits and cells <= CELLS_PER_ROW * n_rows else BY_LIST
+def is_tabled(search: Search, column: Column, n_rows: int, n_classes: int) -> bool:
+    """Whether a table is the quickest way to a column's cuts, by rough counts of instructions."""
+    if n_classes > MOST_CLASSES or search.objective.weight_shift or column.is_wide:
+        return False
+    is_screened = column.split_type != MULTIWAY and can_screen(search.objective)
+    return column.n_bins * n_classes <= (CELLS_PER_ROW * n_rows if is_screened else 8 * n_rows + 16)
 
 
 @inline
@@ -115,18 +94,13 @@ def count_group(search: Search, node: int, start: int, n_chosen: int, counted: A
         length = n_classes * LABEL_STEP
         copy(search.space.table, 0, counted, origin + start // SLOTS * length, length)
         return min(start + SLOTS, n_chosen)
-    first = column_at(search.columns, search.chosen[start])
-    if first.is_wide:
-        if method_for(search, first, bottom - top, n_classes) == BY_TABLE:
-            count_wide(search, node, first)
-        return start + 1
-    stop, n_slots, stride = start, 0, first.stride
+    stop, n_slots, stride = start, 0, column_at(search.columns, search.chosen[start]).stride
     while stop < n_chosen and n_slots < SLOTS:
         column = column_at(search.columns, search.chosen[stop])
-        if column.stride != stride or column.is_wide:
+        if column.stride != stride:
             break
         search.space.queued[n_slots] = column.address
-        n_slots += method_for(search, column, bottom - top, n_classes) == BY_TABLE
+        n_slots += is_tabled(search, column, bottom - top, n_classes)
         stop += 1
     if n_slots:
         count_slots(search, node, (top, ALL_ROWS), n_slots, stride, search.space.table, 0)
@@ -145,12 +119,9 @@ def search_columns(
         if chosen == stop:
             stop, slot = count_group(search, node, chosen, n_chosen, counted, origin), 0
         column = column_at(search.columns, search.chosen[chosen])
-        method = BY_TABLE if origin >= 0 else method_for(search, column, bottom - top, n_classes)
-        offers_subset = (
-            search.wants_ceilings and column.split_type == ONE_VS_REST and column.n_bins > FEW_VALUES
-        )
-        if method == BY_LIST or column.split_type == MULTIWAY or not screens:
-            if method == BY_TABLE:
+        has_table = origin >= 0 or is_tabled(search, column, bottom - top, n_classes)
+        if not has_table or column.split_type == MULTIWAY or not screens:
+            if has_table:
                 list_slot(search, node, column, slot)
             else:
                 gather_codes(search, node, column)
@@ -158,16 +129,12 @@ def search_columns(
             pair = Pair(parent, 0, 0, column.number, -1)
             found = scan_list(search, search.space.cells, pair, column.split_type, best.score - SLACK)
             best = found if found.score > -inf and is_better(search.objective, found, best) else best
-            if offers_subset:
-                search.ceilings[chosen] = listed_ceiling(search, parent)
         else:
             n_values = lanes_from_table(search, node, column, slot, n_lanes)
-            if offers_subset:
-                search.ceilings[chosen] = screened_ceiling(search, parent, n_lanes, n_values, n_values)
             search.space.constant[0] |= int64(n_values < 2) << min(search.chosen[chosen], 63)
             n_lanes = label_lanes(search, parent, column, n_lanes, n_values)
-        slot += method == BY_TABLE
-        if n_lanes and (n_lanes > SCREENED_LANES or chosen + 1 == n_chosen or output.n_columns):
+        slot += has_table
+        if n_lanes and (n_lanes > WAITING_LANES or chosen + 1 == n_chosen or output.n_columns):
             best, n_lanes = best_of_lanes(search, parent, n_lanes, best), 0
         if output.n_columns and best.score > -inf:
             write_pair(output, node, best)

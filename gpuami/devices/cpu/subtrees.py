@@ -165,8 +165,8 @@ def choose_split(growth: Growth, parent: Parent, key: int) -> Split:
                 best = search_stored_columns(search, parent, n_chosen, growth.label_of)
             else:
                 best = search_columns(search, parent, n_chosen, growth.no_output, search.space.table, -1)
-            for turn in range(growth.n_subset_searches):
-                best = with_subset_candidate(search, parent, n_chosen, turn == 0, best)
+            if growth.searches_subsets:
+                best = with_subset_candidate(search, parent, n_chosen, best)
         start, stop = stop, next_draws(draws, stop)
     return best
 

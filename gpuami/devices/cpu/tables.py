@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.cpu.comparing import COMPARED_COLUMNS, FEW_CODES, Codes, Counts, count_rows
+from gpuami.devices.cpu.comparing import FEW_CODES, Codes, Counts, count_rows
 from gpuami.devices.cpu.compiler import kernel
 from gpuami.devices.cpu.intrinsics import bare
 from gpuami.devices.cpu.references import by_reference
+from gpuami.devices.cpu.workspace import MOST_LANES
 from gpuami.devices.idioms import offsets, read_only
 from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Objective
@@ -29,7 +30,7 @@ class Cells(NamedTuple):
 @kernel
 def count_segments(given: Codes, first_entry: Array, out: Cells, start: int, n_lanes: int) -> None:
     block, cells, is_few = bare(given), bare(out), given.width <= FEW_CODES
-    most = COMPARED_COLUMNS if is_few else ADDED_COLUMNS
+    most = MOST_LANES if is_few else ADDED_COLUMNS
     for lane in range(0, n_lanes, most):
         lanes = min(n_lanes - lane, most)
         for segment in range(len(out.first)):
@@ -53,7 +54,7 @@ def count_tables(block: DenseBlock, level: Level, rows: Array, positions: slice)
         level.n_classes[level.segment_node] * lanes,
     )
     codes = read_only(block.codes.reshape(-1))
-    matches = np.empty(FEW_CODES * min(lanes, COMPARED_COLUMNS), np.uint8)
+    matches = np.empty(FEW_CODES * min(lanes, MOST_LANES), np.uint8)
     given = Codes(codes, block.codes.shape[1], block.width, rows, matches)
     count_segments(given, level.first_entry, out, positions.start, lanes)
     return out.count

@@ -94,7 +94,7 @@ class Growth(NamedTuple):
 
     Attributes:
         position: Each column's in `search.columns`.
-        n_subset_searches: The length of `Plan.subset_searches`.
+        searches_subsets: As in `Plan`.
         has_repeats: Whether some row stands for several.
         fetched: Zeros, unless rows are worth prefetching.
         most_cached: The places in the node's cache of the expected MI.
@@ -107,7 +107,7 @@ class Growth(NamedTuple):
     limits: Limits
     draws: ColumnDraws
     position: Array
-    n_subset_searches: int
+    searches_subsets: bool
     most_cached: int
     has_repeats: bool
     fetched: RowCodes

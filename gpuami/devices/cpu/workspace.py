@@ -18,17 +18,15 @@ from gpuami.rules.subsets import Categories
 # The spare cache lines keep slots and labels out of each other's cache sets.
 SLOTS = 32
 SLOT_STEP = 256 + LANES
-WIDE_CODES = SLOTS * SLOT_STEP  # one column with more codes than a byte holds takes all the slots
-LABEL_STEP = WIDE_CODES + LANES
+LABEL_STEP = SLOTS * SLOT_STEP + LANES
 MOST_CLASSES = 128  # of a node that is counted into tables, or screened
 
-SCREENED_LANES = 1024  # that wait before they are scored
-FIRST_LANES = SCREENED_LANES + 2 * SLOT_STEP  # among which a column's lanes begin
-LANE_STEP = SCREENED_LANES + WIDE_CODES + 3 * LANES
+MOST_LANES = 2048  # of a screen
+WAITING_LANES = MOST_LANES - 4 * SLOT_STEP  # with more, they are scored before another column is added
+LANE_STEP = MOST_LANES + LANES
 MARKED_TABLE = 1 << 15  # cells that are listed by a bit for each that has rows
 KEPT_BYTES = 1 << 23  # a larger workspace is freed with its job
 
-NO_CEILINGS = np.empty(0)
 UNWEIGHTED = Weights(*np.ones((3, 1), np.int64))
 
 
@@ -119,7 +117,6 @@ class Search(NamedTuple):
         weights: Row i's are at `i & weight_mask`, so that unweighted rows need no branch.
         columns: A description of the columns, flat.
         chosen: int32. The positions in it that are to be searched.
-        ceilings: float64. If `wants_ceilings`, the search notes each chosen wide column's `subset_ceiling`.
     """
 
     objective: Objective
@@ -131,8 +128,6 @@ class Search(NamedTuple):
     weight_mask: int
     columns: Array
     chosen: Array
-    wants_ceilings: bool
-    ceilings: Array
     space: Workspace
 
 
@@ -155,7 +150,7 @@ def one_list(length: int) -> Histograms:
 
 
 def make_screen(n_classes: int) -> Screen:
-    column, side, exact_penalty, split_type, length = np.empty((5, FIRST_LANES), np.int64)
+    column, side, exact_penalty, split_type, length = np.empty((5, LANE_STEP), np.int64)
     return Screen(
         left=aligned_zeros(n_classes * LANE_STEP, np.int32),
         left_size=aligned_zeros(LANE_STEP, np.int32),
@@ -168,7 +163,7 @@ def make_screen(n_classes: int) -> Screen:
         exact_penalty=exact_penalty,
         split_type=split_type,
         length=length,
-        used=np.empty(WIDE_CODES // LANES, np.int32),
+        used=np.empty(SLOT_STEP // LANES, np.int32),
     )
 
 
@@ -254,7 +249,5 @@ def level_search(level: Level, nodes: Nodes, description: Array, space: Workspac
         -objective.is_weighted,
         description,
         chosen,
-        False,
-        NO_CEILINGS,
         space,
     )

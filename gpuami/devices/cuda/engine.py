@@ -41,7 +41,6 @@ from gpuami.devices.level import Level, Sums
 from gpuami.devices.splits import Records
 from gpuami.rules.common import LEAF, MULTIWAY, N_FIELDS, ONE_VS_REST, Array, Branches, Weights
 from gpuami.rules.draws import next_draws
-from gpuami.rules.subsets import FEW_VALUES
 from gpuami.rules.thresholds import DECIMALS
 
 
@@ -63,8 +62,7 @@ class CudaEngine(ArrayEngine):
         self.kind = np.where(binned.exact, EXACT, INEXACT).astype(np.int8)
         self.slots, self.most_values = [], 0  # the `Winners` slot of each block's subset search, or 0
         for block in self.blocks:
-            slot = 1 if sizes[block.columns[0]] > FEW_VALUES else 2
-            self.slots.append(slot * (block.split_type == ONE_VS_REST and slot <= len(plan.subset_searches)))
+            self.slots.append(int(block.split_type == ONE_VS_REST and plan.searches_subsets))
             if block.split_type == ONE_VS_REST:
                 self.kind[block.columns], self.most_values = CATEGORICAL, max(self.most_values, block.width)
         self.n_slots = 1 + max(self.slots)

@@ -49,7 +49,7 @@ from gpuami.rules.common import (
     Nodes,
     Objective,
 )
-from gpuami.rules.criteria import Children, Gain, purity, term
+from gpuami.rules.criteria import Children, Gain, follows_direction, purity, term
 from gpuami.rules.expectation import log_term
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import Cut, Pair, count_in, moved_left, one_value, scored_split
@@ -101,7 +101,11 @@ def scan_piece(scan: Scan, pair: Pair, piece: Piece, last: int, side: int, best:
     for cell in range(piece.start, stop):
         count = count_in(histograms, pair, cell)
         if count > 0:
-            if histograms.value[cell] != last and last >= 0:
+            is_tried = histograms.value[cell] != last and last >= 0
+            if is_tried and objective.has_directions and histograms.value[cell] != MISSING:
+                left, second = weight_of(objective, children.left), int64(moved[lanes])
+                is_tried = follows_direction(objective, nodes, node, pair.column, left, second)
+            if is_tried:
                 cut = Cut(last, int64(histograms.value[cell]), side)
                 best = try_cut(scan, pair, children, cut, best)
             last, label = histograms.value[cell], histograms.label[cell]

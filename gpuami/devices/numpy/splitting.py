@@ -121,9 +121,14 @@ def thresholds(tables: Tables, missing_left: bool) -> Cuts:
     left_terms = between(term(before + weight) - term(before), starts, stops)
     right_terms = between(term(behind - weight) - term(behind), starts, stops)
     right_terms += tables.nodes.terms[histograms.node][tables.group[at], None]
-    return Cuts(
-        at, tables.value_count[at] > 0, Children(between(count, starts, stops), left_terms, right_terms)
-    )
+    objective, left, real = tables.objective, between(count, starts, stops), tables.value_count[at] > 0
+    if objective.has_directions:
+        group, absent = tables.group[at], (tables.value == MISSING)[:, None] | missing_left
+        is_alone = left == tables.of_group(tables.value_count * ~absent)[group]
+        node, column = histograms.node[group, None], histograms.column.reshape(-1, histograms.lanes)[group]
+        weights = weight_of(objective, left), between(weight * label[:, None], starts, stops)
+        real &= is_alone | criteria.follows_direction(objective, tables.nodes, node, column, *weights)
+    return Cuts(at, real, Children(left, left_terms, right_terms))
 
 
 def shortlist(tables: Tables, cuts: Cuts, penalty: Ints, per_node: bool) -> tuple[Ints, ...]:
