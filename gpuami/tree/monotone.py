@@ -16,7 +16,10 @@ from gpuami.data.inputs import positions_of
 from gpuami.data.schema import Schema
 from gpuami.devices.base import Host
 from gpuami.devices.idioms import lengths
-from gpuami.rules.monotone import bound_rates
+from gpuami.devices.trees import Trees
+from gpuami.rules.common import LEAF, STOP
+from gpuami.rules.monotone import IS_MISSING, Cuts, Regions, bound_rates, relax
+from gpuami.tree.baseline import as_categories
 from gpuami.tree.model import Model
 from gpuami.tree.training_set import TrainingSet
 
@@ -48,9 +51,39 @@ def constrained(model: Model, host: Host, training: TrainingSet) -> Model:
     trees, direction = model.trees, training.direction * ~training.categorical
     if not direction[model.columns].any():
         return model
-    rate = model.node_probabilities(host=host)[:, 1].copy()
-    # Where missing values stand alone, no two values of the column are parted.
-    of_nodes = direction[trees.column] * (lengths(trees.branches.first) == 2)
-    weight = np.add.reduceat(trees.evidence, trees.count_first[:-1]) * trees.scales
-    host.run(bound_rates, trees.parent, of_nodes, weight, rate, np.empty((2, len(rate))))
+    cuts, free = (
+        cuts_of(trees, direction, training.categorical),
+        model.node_probabilities(host=host)[:, 1].copy(),
+    )
+    weight, rate = np.add.reduceat(trees.evidence, trees.count_first[:-1]) * trees.scales, free.copy()
+    host.run(bound_rates, cuts, weight, rate, np.empty((2, len(rate))))
+    box, stacks = all_values(len(direction)), np.empty((2, len(rate)), np.int64)
+    # Rates fall, then rise, then fall. No training row stops early, so at first inner nodes give way.
+    for sign, inner in (1, 0.0), (-1, 1.0), (1, free):
+        target = sign * np.where((trees.column == LEAF) | (cuts.stops == 0), free, inner)
+        rates = np.stack([sign * rate, np.full(len(rate), -np.inf)])
+        host.run(relax, cuts._replace(direction=sign * cuts.direction), target, rates, box, stacks)
+        rate = sign * rates[0] + 0.0
     return replace(model, trees=replace(trees, rate=rate))
+
+
+def all_values(length: int) -> Regions:
+    return Regions(np.full(length, -np.inf), np.full(length, np.inf), np.full(length, -1))
+
+
+def cuts_of(trees: Trees, direction: NDArray[np.int8], categorical: NDArray[np.bool_]) -> Cuts:
+    """The arrays are by column. An unordered one has few enough categories for a bit each."""
+    (first, low, high, child, missing), entry = trees.branches, all_values(trees.n_nodes)
+    is_category, bits = categorical[trees.branch_columns] & (low == high), np.full(len(low), ~IS_MISSING)
+    categories, at = np.unique(as_categories(trees.branch_columns, low)[is_category], return_inverse=True)
+    bits[is_category] = 2 << at - categories.real.searchsorted(categories.real)[at]
+    entry.low[child[~is_category]], entry.high[child[~is_category]] = low[~is_category], high[~is_category]
+    entry.bits[:] = 0
+    np.bitwise_or.at(entry.bits, child, bits)
+    entry.bits[missing[missing != STOP]] |= IS_MISSING
+    first_child, (children,) = np.zeros(trees.n_nodes, np.int64), (trees.parent >= 0).nonzero()
+    first_child[trees.parent[children[::2]]] = children[::2]
+    stops = ~(entry.bits[first_child] | entry.bits[first_child + 1])
+    # Where missing values stand alone, no two values of the column are parted.
+    of_nodes = direction[trees.column] * (lengths(first) == 2)
+    return Cuts(trees.parent, first_child, trees.column, of_nodes, entry, stops)

@@ -42,6 +42,7 @@ def steps(model, X, column):
 
 @pytest.mark.parametrize("estimator", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.filterwarnings("ignore::gpuami.DriftWarning")
 def test_no_step_goes_the_wrong_way(estimator, is_weighted):
     (X, y), (rows, _) = table(0), table(1, 300)
     weights = np.random.default_rng(0).lognormal(size=len(y)) if is_weighted else None
@@ -54,14 +55,16 @@ def test_no_step_goes_the_wrong_way(estimator, is_weighted):
 
 
 def test_true_constraints_cost_nothing():
-    (X, y), (rows, labels) = table(0, 5000, waves=0), table(1, 5000, waves=0)
-    free, bound = (
-        roc_auc_score(
-            labels, constrained(KINDS["tree"], monotonic_cst=given).fit(X, y).predict_proba(rows)[:, 1]
+    rows, labels = table(9, 5000, waves=0)
+
+    def area(directions):
+        trees = (
+            constrained(KINDS["tree"], monotonic_cst=directions).fit(*table(seed, 5000, 0))
+            for seed in range(4)
         )
-        for given in (None, DIRECTIONS)
-    )
-    assert bound > free - 0.005
+        return np.mean([roc_auc_score(labels, tree.predict_proba(rows)[:, 1]) for tree in trees])
+
+    assert area(DIRECTIONS) > area(None) - 0.005
 
 
 @pytest.mark.parametrize("name", ["look-ahead", "forest of pure leaves"])

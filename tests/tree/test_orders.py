@@ -7,7 +7,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
+from sklearn.tree import DecisionTreeClassifier
 
 import gpuami
 from gpuami import AMIForestClassifier, AMITreeClassifier, CARTClassifier
@@ -23,25 +28,28 @@ def shops(seed, n=4000, n_shops=200):
     effect = np.random.default_rng(0).normal(size=n_shops) * 1.5
     shop, age = rng.integers(n_shops, size=n), rng.normal(size=n).round(1)
     rate = 1 / (1 + np.exp(-effect[shop] - age))
-    return pd.DataFrame({"shop": [f"s{i}" for i in shop], "age": age}), rng.random(n) < rate, rate
+    return pd.DataFrame({"shop": [f"s{i}" for i in shop], "age": age}), rng.random(n) < rate
 
 
 @both
 def test_many_noisy_categories_rank_new_rows(kind):
-    model, (X, y, rate) = kind().fit(*shops(1)[:2]), shops(2)
-    assert roc_auc_score(y, model.predict_proba(X)[:, 1]) > roc_auc_score(y, rate) - 0.04
+    model, (X, y) = kind().fit(*shops(1)), shops(2)
+    encoder = make_column_transformer((TargetEncoder(cv=KFold(5)), ["shop"]), remainder="passthrough")
+    rival = make_pipeline(encoder, DecisionTreeClassifier(min_samples_leaf=50)).fit(*shops(1))
+    ours, theirs = (roc_auc_score(y, each.predict_proba(X)[:, 1]) for each in (model, rival))
+    assert ours > theirs - 0.015
 
 
 @both
 def test_an_unseen_category_goes_on_down_the_tree(kind):
-    model = kind().fit(*shops(1)[:2])
+    model = kind().fit(*shops(1))
     young, old = model.predict_proba(pd.DataFrame({"shop": ["new", "newer"], "age": [-2.0, 2.0]}))[:, 1]
     assert old > young + 0.3
 
 
 @both
 def test_a_rare_category_is_not_stored_and_counts_as_unseen(kind):
-    X, y, _ = shops(1)
+    X, y = shops(1)
     X.loc[:3, "shop"], y[:4] = "the corner shop", True
     model = kind().fit(X, y)
     assert b"corner" not in pickle.dumps(model)
@@ -51,7 +59,7 @@ def test_a_rare_category_is_not_stored_and_counts_as_unseen(kind):
 
 @pytest.mark.parametrize("rows_each", [1, 2, 8])
 def test_an_identifier_changes_nothing(rows_each):
-    X, y, _ = shops(1)
+    X, y = shops(1)
     ids = np.random.default_rng(3).permutation(len(y)) // rows_each
     plain, more = AMITreeClassifier().fit(X, y), AMITreeClassifier().fit(X.assign(id=ids.astype(str)), y)
     assert more.feature_importances_[2] == 0
@@ -74,7 +82,7 @@ def test_categories_tell_many_classes_apart(kind, n_classes):
 
 @both
 def test_frequencies_act_as_repeated_rows(kind):
-    X, y, _ = shops(1, 1000, 50)
+    X, y = shops(1, 1000, 50)
     frequency = np.random.default_rng(0).integers(6, size=len(y))
     rows = np.arange(len(y)).repeat(frequency)
     given, repeated = kind().fit(X, y, frequency=frequency), kind().fit(X.iloc[rows], y[rows])
@@ -84,7 +92,7 @@ def test_frequencies_act_as_repeated_rows(kind):
 @both
 @pytest.mark.parametrize(("n_classes", "is_weighted"), [(2, False), (4, True)])
 def test_every_device_finds_the_same_order(device, kind, n_classes, is_weighted):
-    X, y, _ = shops(1, 1200, 60)
+    X, y = shops(1, 1200, 60)
     X.loc[::9, "shop"], y = None, y * (1 + np.arange(len(y)) % (n_classes - 1))
     weights = 1 + np.arange(len(y)) % 7 if is_weighted else None
     ours, expected = (kind(device=own, max_depth=4).fit(X, y, weights) for own in (device, "cpu"))
@@ -95,7 +103,7 @@ def test_every_device_finds_the_same_order(device, kind, n_classes, is_weighted)
 
 @both
 def test_codes_give_one_model_in_any_container(kind, tmp_path):
-    X, y, _ = shops(1, 1500, 60)
+    X, y = shops(1, 1500, 60)
     X = np.column_stack([X.shop.str[1:].astype(int), X.age.round()]).astype(np.int8)
     model = kind(categorical_features=[0]).fit(X, y)
     model.save(tmp_path / "model")
@@ -106,12 +114,12 @@ def test_codes_give_one_model_in_any_container(kind, tmp_path):
 
 
 def test_shap_values_add_up():
-    X, y, _ = shops(1, 1500, 60)
+    X, y = shops(1, 1500, 60)
     model = AMIForestClassifier(3, 0).fit(X, y)
     added = model.shap_values(X[:50]).sum(axis=1) + model.expected_value_
     np.testing.assert_allclose(added, model.predict_proba(X[:50]), atol=1e-9)
 
 
 def test_cart_keeps_its_subsets():
-    X, y, _ = shops(1, 1000, 50)
+    X, y = shops(1, 1000, 50)
     assert not CARTClassifier(max_depth=2).fit(X, y).model_.orders

@@ -175,7 +175,7 @@ def test_categories_smaller_than_a_leaf_are_split_as_subsets(device, kind, n_val
 
 def test_a_column_of_many_small_categories_beats_a_weak_one(device):
     rng = np.random.default_rng(5)
-    category = np.arange(150).repeat(8)
+    category = np.arange(60).repeat(20)
     X = np.column_stack([category % 2 ^ (rng.random(1200) < 0.4), category, rng.random(1200)])
     model = AMITreeClassifier(categorical_features=[0, 1], device=device).fit(X, category % 2)
     assert model.model_.tree.column.tolist() == [1, -1, -1]

@@ -35,7 +35,7 @@ from gpuami.devices.votes import Votes
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
 from gpuami.rules.draws import STRATUM
 from gpuami.rules.importance import count_unseen, earn
-from gpuami.rules.monotone import bound_rates
+from gpuami.rules.monotone import bound_rates, relax
 from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.pruning import cut_back
 from gpuami.rules.shap import PathTables, make_scratch
@@ -43,7 +43,7 @@ from gpuami.rules.sizing import sum_errors
 from gpuami.rules.subsets import place_each
 
 LOOPS: dict[Any, Any] = {
-    rule: kernel(rule) for rule in (cut_back, count_unseen, earn, place_each, sum_errors, bound_rates)
+    rule: kernel(rule) for rule in (cut_back, count_unseen, earn, place_each, sum_errors, bound_rates, relax)
 }
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
