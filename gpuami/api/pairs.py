@@ -21,7 +21,7 @@ from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.memory import Budget
 from gpuami.scoring.findings import schema_of_genotypes
-from gpuami.scoring.pairs.interactions import Columns, Progress, Search, find_interactions
+from gpuami.scoring.pairs.interactions import LocalColumns, Progress, Search, find_interactions
 from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, learn_tables, score_learnt
 
 if TYPE_CHECKING:
@@ -81,10 +81,8 @@ def score_all_pairs(
         from gpuami.cluster.pairs import pairwise_distributed
 
         return pairwise_distributed(tables, hardware, **settings)
-    budget, warn = (
-        Budget.of_host(hardware.memory_limit),
-        partial(warnings.warn, category=BinnedLabelsWarning, stacklevel=5),
-    )
+    budget = Budget.of_host(hardware.memory_limit)
+    warn = partial(warnings.warn, category=BinnedLabelsWarning, stacklevel=5)
     return score_learnt(learn_tables(tables, budget), budget, hardware, warn, **settings)
 
 
@@ -150,10 +148,8 @@ def interactions(
     search = Search(top, missing, max_bins, clump, None if checkpoint is None else Path(checkpoint), progress)
     hardware = Hardware(device, n_jobs, memory_limit)
     schema, columns = open_columns(X, categorical_features, search, hardware, is_scanned=pairs is None)
-    named = np.empty(0, np.intp)
-    if names_columns(
-        covariates := [covariates] if isinstance(covariates, str) else covariates, columns.shape[0]
-    ):
+    covariates, named = [covariates] if isinstance(covariates, str) else covariates, np.empty(0, np.intp)
+    if names_columns(covariates, columns.shape[0]):
         covariates, named = None, np.unique(find_columns(list(covariates), schema, "covariates"))
     pairs = None if pairs is None else find_pairs(pairs, schema)
     found = find_interactions(columns, schema, search, y, strata, covariates, pairs, named)
@@ -164,28 +160,22 @@ def interactions(
 
 
 def open_columns(
-    X: Any,
-    categorical_features: Any,
-    search: Search,
-    hardware: Hardware,
-    *,
-    is_scanned: bool,
-    on_cluster: bool = False,
-) -> tuple[Schema, Columns]:
+    X: Any, categorical: Any, search: Search, hardware: Hardware, is_scanned: bool, on_cluster: bool = False
+) -> tuple[Schema, LocalColumns]:
     if isinstance(X, PackedGenotypes) and search.max_bins == 2:
         X = X.unpack()
     if on_cluster or is_distributed(X):
         from gpuami.cluster.columns import shard_table
         from gpuami.cluster.pairs import ShardedColumns
 
-        schema, table = shard_table(X, categorical_features)
+        schema, table = shard_table(X, categorical)
         return schema, ShardedColumns(table, hardware)
     budget = Budget.of_host(hardware.memory_limit)
     if isinstance(X, PackedGenotypes):
-        schema = schema_of_genotypes(X, categorical_features)
+        schema = schema_of_genotypes(X, categorical)
     else:
-        schema, X = learn_table(X, categorical_features, budget)
-    return schema, Columns(X, budget, hardware, is_scanned)
+        schema, X = learn_table(X, categorical, budget)
+    return schema, LocalColumns(X, budget, hardware, is_scanned)
 
 
 def names_columns(given: Any, n_rows: int) -> bool:

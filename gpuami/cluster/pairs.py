@@ -20,11 +20,12 @@ from gpuami.data.schema import Schema
 from gpuami.devices import Hardware, open_numpy
 from gpuami.devices.memory import Budget
 from gpuami.devices.planes import ScoredPairs
-from gpuami.scoring.pairs.interactions import Columns, Place, read_columns
+from gpuami.scoring.columns import read_columns
+from gpuami.scoring.pairs.interactions import LocalColumns, Place
 from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, empty_result, score_learnt
 from gpuami.scoring.pairs.planes import Band
-from gpuami.scoring.pairs.scan import Scan, Shortlist
-from gpuami.scoring.pairs.screen import Outline, Screen, open_device
+from gpuami.scoring.pairs.scan import BestPairs, PairScan
+from gpuami.scoring.pairs.screen import Outline, PairScreen, open_device
 
 TASKS_PER_WORKER = 3  # that are under way, so that none waits for the client
 
@@ -79,7 +80,7 @@ def read_stripe(matrix: Any, columns: NDArray[np.intp]) -> NDArray[Any]:
 
 
 def pack_stripe(
-    screen: Screen, matrix: Any, part: slice, hardware: Hardware, with_digests: bool
+    screen: PairScreen, matrix: Any, part: slice, hardware: Hardware, with_digests: bool
 ) -> tuple[list[Band], list[Outline]]:
     host = open_device(own_share(hardware), *matrix.shape).host
     bands = screen.bands(host, host.hold(matrix), part, hardware)
@@ -87,16 +88,16 @@ def pack_stripe(
 
 
 def scan_bands(
-    screen: Screen, bands: list[Band], limits: Any, hardware: Hardware, n_pairs: float
+    screen: PairScreen, bands: list[Band], limits: Any, hardware: Hardware, n_pairs: float
 ) -> ScoredPairs:
-    """The shortlist of one band with itself, or of two."""
-    device, best = open_device(own_share(hardware), len(screen.strata), n_pairs), Shortlist(*limits)
+    """The best pairs of one band with itself, or of two."""
+    device, best = open_device(own_share(hardware), len(screen.strata), n_pairs), BestPairs(*limits)
     with device.active():
-        screen.scan(Scan(device, screen.segments), bands[0], bands[-1], best)
+        PairScan(device, screen.segments).run(bands[0], bands[-1], best)
     return best.pairs
 
 
-class ShardedColumns(Columns):
+class ShardedColumns(LocalColumns):
     """Bands travel between workers. Only the columns of the best pairs come back."""
 
     def __init__(self, table: ShardedTable, hardware: Hardware) -> None:
@@ -111,7 +112,7 @@ class ShardedColumns(Columns):
         ]
         return np.concatenate(self.workers.gather(found))
 
-    def pack(self, screen: Screen, with_digests: bool) -> list[Outline]:
+    def pack(self, screen: PairScreen, with_digests: bool) -> list[Outline]:
         workers, self.screen = self.workers, self.workers.share(screen)
         packed, outlined = workers.unzip(
             [
@@ -127,7 +128,7 @@ class ShardedColumns(Columns):
         self.futures = [workers.submit(i, itemgetter(j), packed[i]) for _, i, j in found]
         return [outlines[i][j] for _, i, j in found]
 
-    def scan(self, screen: Screen, waiting: Iterable[Place], best: Shortlist) -> Iterator[Place]:
+    def scan(self, screen: PairScreen, waiting: Iterable[Place], best: BestPairs) -> Iterator[Place]:
         workers, started = self.workers, deque[tuple[Place, Future]]()
         share = self.hardware, self.shape[1] ** 2 / (2 * len(workers))
 

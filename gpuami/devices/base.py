@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import BYTES_PER_CELL, Budget, Memory
-from gpuami.devices.planes import Measure, Planes, ScoredPairs, Tiles
+from gpuami.devices.planes import Planes, ScoredPairs, Tiles
 from gpuami.devices.splits import Records
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
@@ -192,16 +192,8 @@ class Device(ABC):
     # Pairs of columns
 
     @abstractmethod
-    def score_pairs(
-        self, planes: Planes, shape: Shape, tiles: Tiles, measure: Measure, floor: float
-    ) -> ScoredPairs:
+    def score_pairs(self, planes: Planes, shape: Shape, tiles: Tiles, floor: float) -> ScoredPairs:
         """On the host and in no fixed order, the pairs of some tiles whose scores reach `floor`."""
-
-    @abstractmethod
-    def expected_cells(
-        self, objective: Objective, size: int, first: NDArray[Any], second: NDArray[Any]
-    ) -> Array:
-        """A cell's expected MI for each two of these margins, flat. They ascend, and are below `size`."""
 
 
 class Host(Device):

@@ -2,18 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gpuami.rules.common import Array
-from gpuami.rules.pairs import TILE, WORK_LAYERS, Ami, Interaction, JointGain, Shape
-
-Measure = Ami | JointGain | Interaction
+from gpuami.rules.pairs import TILE, WORK_LAYERS, Shape
 
 WORD = 64  # the rows in one word of a plane
 
 
 class Planes(NamedTuple):
-    """The arrays of two `Band`s and of their `Segments` on a device, flat."""
+    """The arrays of two `Band`s and of their `RowSegments` on a device, flat."""
 
     first_bits: Array
     first_margins: Array
@@ -23,13 +19,14 @@ class Planes(NamedTuple):
     second_columns: Array
     first_word: Array
     weights: Array
+    tails: Array
 
 
 class Tiles(NamedTuple):
-    """A batch of tiles. A *tile* is the pairs of a panel of the first band with a panel of the second.
+    """A batch of tiles. A *tile* is the pairs of a bundle of the first band with a bundle of the second.
 
     Attributes:
-        first, second: int32. Each tile's two panels.
+        first, second: int32. Each tile's two bundles.
         triangular: Whether the bands are one, so that a pair counts only with its earlier column first.
     """
 
@@ -39,16 +36,15 @@ class Tiles(NamedTuple):
 
 
 class ScoredPairs(NamedTuple):
-    """Each pair's two columns, as int32, and its score: int64 for a `JointGain`, and else float64."""
+    """Each pair's two columns, as int32, and its score."""
 
     first: Array
     second: Array
     scores: Array
 
     @classmethod
-    def empty(cls, xp: Any, length: int, measure: Measure) -> "ScoredPairs":
-        kind = np.int64 if isinstance(measure, JointGain) else np.float64
-        return cls(xp.empty(length, np.int32), xp.empty(length, np.int32), xp.empty(length, kind))
+    def empty(cls, xp: Any, length: int) -> "ScoredPairs":
+        return cls(xp.empty(length, "i4"), xp.empty(length, "i4"), xp.empty(length))
 
 
 def is_pair(tiles: Tiles, first: Any, second: Any) -> Any:
@@ -57,9 +53,9 @@ def is_pair(tiles: Tiles, first: Any, second: Any) -> Any:
 
 
 def n_cells(shape: Shape) -> tuple[int, int]:
-    """What a pair takes of `Tables.counts`, and of `Tables.work`."""
+    """What a pair takes of `PairTables.counts`, and of `PairTables.work`."""
     cells = shape.height * shape.width
-    return (shape.n_sums + shape.n_segments) * cells, WORK_LAYERS * cells * (shape.n_sums > 0)
+    return (shape.n_layers + shape.n_segments) * cells, WORK_LAYERS * cells
 
 
 def tile_bytes(shape: Shape) -> int:

@@ -20,7 +20,6 @@ LEADING_COLUMNS = 8
 SMALLER_CHILD = 0.25, 0.45  # its least share of the node; an even split leaves more to gain below
 PAIR_SCAN, BYTES_PER_REPEAT = "the scan for pairs", 40  # it lists every copy of a repeated row
 LEADING_PAIRS = 2
-PAIR_MARGIN = 2.0  # nats, by which a pair must beat what the best of so many reaches by chance
 
 
 class Builder(NamedTuple):
@@ -62,14 +61,11 @@ def interacting_columns(
     columns = np.sort(leading[: most_pair_columns(node, work)])
     if len(columns) < 2:
         return columns[:0]
-    budget, n_repeats = builder.engine.device.host.budget, int(node.sums.rows.sum() - node.totals.sum())
-    budget.reserve(PAIR_SCAN, BYTES_PER_REPEAT * n_repeats)
-    pairs = best_node_pairs(
-        builder.engine.device, node, columns, builder.planes(node, columns), LEADING_PAIRS
-    )
-    del budget.reserved[PAIR_SCAN]
-    beats_chance = pairs.scores > math.log(math.comb(len(columns), 2)) + PAIR_MARGIN
-    return np.union1d(pairs.first[beats_chance], pairs.second[beats_chance])
+    device, n_repeats = builder.engine.device, int(node.sums.rows.sum() - node.totals.sum())
+    device.host.budget.reserve(PAIR_SCAN, BYTES_PER_REPEAT * n_repeats)
+    pairs = best_node_pairs(device, node, columns, builder.planes(node, columns), LEADING_PAIRS)
+    del device.host.budget.reserved[PAIR_SCAN]
+    return np.union1d(pairs.first, pairs.second)
 
 
 def distinct(parts: list[Records]) -> Records:

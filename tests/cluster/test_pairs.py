@@ -18,7 +18,7 @@ def test_interactions_are_those_of_one_machine_and_resume(client, tmp_path, monk
     y = y + X[:, 30] + rng.random(len(y))
     expected, starts = interactions(X, y, **options), []
     monkeypatch.setattr(searching, "SAVE_SECONDS", 0)
-    monkeypatch.delattr(searching.Screen, "bands")  # from the client alone
+    monkeypatch.delattr(searching.PairScreen, "bands")  # from the client alone
     for _ in range(2):
         seen = []
         course = {"checkpoint": tmp_path / "state", "progress": lambda done, _, seen=seen: seen.append(done)}

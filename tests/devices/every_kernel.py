@@ -42,7 +42,6 @@ def run_every_kernel():
     AMIForestClassifier(2, 0, max_depth=2, device="cuda").fit((X[:300] > 0).astype(np.uint8), y[:300])
     AMITreeClassifier(max_depth=1, max_bins=256, device="cuda").fit(X[:2000].astype(float), y[:2000])
     pairwise_ami(X[:2000], device="cuda")
-    pairwise_ami(X[:100, [0, 2] * 4] > 0, device="cuda")
     flips = np.random.default_rng(0).integers(2, size=(2000, 8))
     AMITreeClassifier(max_depth=2, device="cuda").fit(flips, flips[:, 0] == flips[:, 1])
     interactions(X[:100], y[:100], device="cuda")

@@ -3,32 +3,29 @@ import pytest
 
 from gpuami import interactions
 from gpuami.devices import Hardware
-from gpuami.rules.pairs import Interaction, JointGain
+from gpuami.devices.blocks import DenseBlock
+from gpuami.rules.common import MULTIWAY
 from gpuami.scoring.pairs import screen
-from gpuami.scoring.pairs.planes import Codes, Segments, make_bands, pack_codes
-from gpuami.scoring.pairs.scan import Scan, Shortlist
+from gpuami.scoring.pairs.planes import RowSegments, make_bands, pack_block
+from gpuami.scoring.pairs.scan import BestPairs, PairScan
 
 
-def scores(name, X, y, weights=(), floor=-(2**62)):
-    """Of the pairs that reach the floor, the best first. With weights the measure is an `Interaction`."""
-    device, (n, d) = Hardware(name).open(0), X.shape
-    segments, best = Segments.of(np.argsort(y), np.bincount(y), weights), Shortlist(d * d, d * d)
-    (band,) = make_bands(
-        pack_codes(Codes(X, np.arange(d), 3, -1), segments, False, np.ones(d, bool)), segments
-    )
+def scores(name, X, y, weights, floor=-np.inf):
+    """Of the pairs that reach the floor, the best first. `weights` has shape (layers, classes)."""
+    device, d, weights = Hardware(name).open(0), X.shape[1], np.array(weights, np.int32)
+    segments = RowSegments.of(np.argsort(y), np.bincount(y), weights[0] > 0, weights[1:])
+    segments = segments._replace(weights=weights, tails=0 * segments.tails, scale=float(weights[0, 0]))
+    block, best = DenseBlock(X, np.arange(d), 3, -1, MULTIWAY), BestPairs(d * d, d * d, floor=floor)
+    (band,) = make_bands(pack_block(block, segments.rows, False, True, []), segments, 1 << 24)
     with device.active():
-        measure = JointGain(device.score_tables(n, 2.0**36)[0], 2**36, 2.0**36)
-        if len(weights):
-            measure = Interaction(device.send(np.zeros(len(weights) - 1))[0], float(weights[0][0]))
-        Scan(device, segments).run(band, band, measure, best.add, lambda: floor)
+        PairScan(device, segments).run(band, band, best)
     return best.pairs
 
 
-@pytest.mark.parametrize("weights", [(), [[900, 900, 900], [1100, 0, -1100], [640, -1280, 640]]])
 @pytest.mark.parametrize("n", [70, 100_000])
-def test_a_scan_keeps_exactly_the_pairs_that_reach_its_floor(device, n, weights):
+def test_a_scan_keeps_exactly_the_pairs_that_reach_its_floor(device, n):
     """Each floor is some pair's very score, which an estimate with too little margin would miss."""
-    rng = np.random.default_rng(0)
+    rng, weights = np.random.default_rng(0), [[900, 900, 900], [1100, 0, -1100], [640, -1280, 640]]
     X, y = rng.integers(3, size=(n, 6), dtype=np.uint8), rng.integers(3, size=n)
     X[:, 1], y = X[:, 0], np.where(rng.random(n) < 0.3, X[:, 2], y)
     expected = scores("numpy", X, y, weights)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,8 +7,11 @@ from scipy import sparse, stats
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from gpuami import interactions
+from gpuami import interactions, pairwise_ami
 from gpuami.data.genotypes import FAILED_CALL, PackedGenotypes, pack
+from gpuami.devices import auto
+from gpuami.devices.cpu.device import CpuDevice
+from gpuami.devices.numpy.device import NumpyDevice
 from gpuami.scoring.pairs import interactions as searching
 from gpuami.scoring.pairs import screen
 
@@ -210,6 +215,24 @@ def test_evidence_is_ranked_beyond_the_least_double():
     found = search(X, y)
     assert found[["first", "second"]][:2].to_numpy().tolist() == [[3, 4], [0, 4]]
     assert 0 < found.p_value[0] == found.p_value[1] and found.score[0] > found.score[1]
+
+
+@pytest.mark.parametrize(
+    "job", [partial(interactions, top=5), lambda X, _, **how: pairwise_ami(X, X[:, :3], **how)]
+)
+def test_a_scan_that_turns_out_long_moves_to_cpu(job, monkeypatch):
+    """`cpu` begins to pay once NumPy has scored something."""
+    (_, X, y), used = study(0, d=100), []
+    expected = job(X, y, device="numpy")
+    for kind in NumpyDevice, CpuDevice:
+        for name in "score_pairs", "search":
+            real = getattr(kind, name)
+            monkeypatch.setattr(kind, name, lambda own, *a, f=real: (f(own, *a), used.append(own.name))[0])
+    monkeypatch.setattr("gpuami.scoring.pairs.pairwise.MOST_BYTES", 1)
+    monkeypatch.setattr(auto, "CHECK_SECONDS", -1)
+    monkeypatch.setattr(auto.account, "pays_for_cpu", lambda _: bool(used))
+    np.testing.assert_array_equal(job(X, y, n_jobs=1), expected)
+    assert used.count("numpy") == 1 and used[-1] == "cpu"
 
 
 class StopError(Exception):

@@ -1,9 +1,6 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.metrics import mutual_info_score
 
 from gpuami.data.bin_edges import BinRule
 from gpuami.data.binning import bin_matrix
@@ -27,31 +24,29 @@ def pairs_of(X, y, rows, name, categorical=(), columns=None):
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_the_gains_are_the_interaction_information_of_the_nodes_groups(device, form):
-    rng, rows = np.random.default_rng(0), np.arange(240)
-    groups = rng.permuted(np.arange(240).repeat(5).reshape(240, 5) % 3, axis=0)
-    groups[:, 4] = rng.choice(3, 240, p=[0.4, 0.35, 0.25])
-    X = groups + rng.random((240, 5)) * [1, 1, 0, 0, 0]
-    X[:, 4] = np.where(groups[:, 4] < 2, 9 - groups[:, 4], rng.integers(5, size=240))
-    X = np.concatenate([X, np.full((15, 5), 50.0)])  # rows of other nodes
-    y = np.append((groups[:, 0] + groups[:, 4] + (groups[:, 1] == groups[:, 2])) % 3, [0] * 15).astype(
-        np.int32
-    )
-    found = pairs_of(form(X), y, rows, device, categorical=[4])
+def test_a_pair_is_scored_by_its_groups_in_the_nodes_rows(device, form):
+    """The table is balanced, so the statistic is Pearson's, with 4 x 2 degrees of freedom."""
+    rng, groups = np.random.default_rng(0), np.indices((3, 3, 3)).reshape(3, -1).repeat(10, axis=1).T
+    X = groups + rng.random((270, 3)) * [1, 1, 0]
+    X[:, 2] = np.where(groups[:, 2] < 2, 9 - groups[:, 2], rng.integers(5, size=270))
+    X = np.concatenate([X, np.full((15, 3), 50.0)])  # rows of other nodes
+    y = np.append((groups[:, 0] + groups[:, 2]) % 3, [0] * 15).astype(np.int32)
+    found = pairs_of(form(X), y, np.arange(270), device, categorical=[2])
+    assert (found.first.tolist(), found.second.tolist()) == ([0], [2])
+    assert 0.85 < (found.scores[0] + 8**0.5) / (2 * 270) ** 0.5 <= 1  # less, for the residuals' skew
 
-    def gain(pair):
-        a, b = groups[:, pair].T
-        alone = mutual_info_score(a, y[rows]) + mutual_info_score(b, y[rows])
-        return 240 * (mutual_info_score(3 * a + b, y[rows]) - alone) - 4
 
-    expected = sorted(combinations(range(5), 2), key=gain, reverse=True)[:3]
-    assert list(zip(found.first, found.second, strict=True)) == expected
-    np.testing.assert_allclose(found.scores, list(map(gain, expected)), atol=1e-8)
+def test_a_pair_is_found_among_more_classes_than_are_looked_at(device):
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(2000, 10))
+    y = (20 * (X[:, 3] ^ X[:, 8]) + rng.integers(20, size=2000)).astype(np.int32)
+    found = pairs_of(X, y, np.arange(2000), device)
+    assert (found.first[0], found.second[0]) == (3, 8)
 
 
 def test_only_the_given_columns_are_tried():
     X = np.random.default_rng(1).normal(size=(500, 50))
     y, rows = ((X[:, 7] > 0) ^ (X[:, 41] > 0)).astype(np.int32), np.arange(500)
     found = pairs_of(X, y, rows, "numpy", columns=np.arange(1, 50, 2))
-    assert (found.first[0], found.second[0]) == (7, 41) and found.scores[0] > 100
-    assert (pairs_of(X, y, rows, "numpy", columns=np.arange(40)).scores < 12).all()
+    assert (found.first[0], found.second[0]) == (7, 41)
+    assert not len(pairs_of(X, y, rows, "numpy", columns=np.arange(40)).scores)

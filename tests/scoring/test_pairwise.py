@@ -5,7 +5,6 @@ from scipy import sparse
 from sklearn.metrics import adjusted_mutual_info_score as reference
 
 from gpuami import adjusted_mutual_info_score, contingency_tables, pairwise_ami
-from gpuami.scoring.pairs import pairwise
 from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning
 from tests.tables import random_table
 
@@ -123,8 +122,7 @@ def test_codes_that_outgrow_the_gpu_are_streamed(device):
 
 
 @pytest.mark.parametrize("average_method", ["min", "geometric"])
-@pytest.mark.parametrize("chance_cells", [1 << 25, 1])
-def test_bit_planes_agree_with_levels_in_every_bit(device, average_method, chance_cells, monkeypatch):
+def test_dense_and_sparse_genotypes_agree_in_every_bit(device, average_method):
     """The cells' means lie on both sides of the switch from a sum to a series."""
     rng = np.random.default_rng(5)
     X = rng.binomial(2, rng.uniform(0.02, 0.5, 45), (1100, 45)).astype(float)
@@ -135,8 +133,6 @@ def test_bit_planes_agree_with_levels_in_every_bit(device, average_method, chanc
         pairwise_ami(*map(sparse.csr_array, given), average_method=average_method, device="numpy")
         for given in tables
     ]
-    monkeypatch.setattr(pairwise, "CHANCE_CELLS", chance_cells)
-    monkeypatch.delattr(pairwise, "score_by_levels")
     for given, scores in zip(tables, expected, strict=True):
         np.testing.assert_array_equal(
             pairwise_ami(*given, average_method=average_method, device=device), scores

@@ -55,7 +55,7 @@ class CpuDevice(NumpyDevice):
     name = "cpu"
     entry_bytes = 64
 
-    score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
+    score_pairs = pairs.score_pairs
 
     count_tables, expected_mi = staticmethod(tables.count_tables), staticmethod(tables.expected_mi)
 

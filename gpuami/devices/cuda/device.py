@@ -58,7 +58,7 @@ class CudaDevice(Device):
     threads = 1  # that queue work; `host_threads` copy and gather
     spare_cells = SPARE_CELLS
 
-    score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
+    score_pairs = pairs.score_pairs
 
     def __init__(self, threads: int, memory_limit: int | None = None, index: int | None = None) -> None:
         self.host_threads = threads

@@ -40,7 +40,7 @@ class NumpyDevice(Host):
     probabilities, route = staticmethod(probabilities.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
     shap_values = shap.shap_values
-    score_pairs, expected_cells = pairs.score_pairs, pairs.expected_cells
+    score_pairs = pairs.score_pairs
 
     def __init__(self, threads: int, memory_limit: int | None = None, meter: Meter | None = None) -> None:
         """It has a `meter` if "auto" chose it."""

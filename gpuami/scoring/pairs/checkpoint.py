@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuami.devices.planes import ScoredPairs
 from gpuami.files.atomic import atomic_write
-from gpuami.scoring.pairs.scan import Shortlist
+from gpuami.scoring.pairs.scan import BestPairs
 
 HEADER = b"gpuami interactions checkpoint 1\n"
 PAIR = np.dtype([("first", "<i4"), ("second", "<i4"), ("score", "<f8")])
@@ -32,17 +32,17 @@ def check_replaceable(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A file with a search's shortlist so far. One that is damaged, or from another search, is ignored.
+    """A file with a search's best pairs so far. One that is damaged, or from another search, is ignored.
 
     Attributes:
-        search: A digest of all that the shortlist depends on.
+        search: A digest of all that those depend on.
     """
 
     path: Path
     search: bytes
 
-    def load(self, best: Shortlist) -> int:
-        """Fills the shortlist, and returns the pairs of bands that are done."""
+    def load(self, best: BestPairs) -> int:
+        """Fills `best`, and returns the pairs of bands that are done."""
         check_replaceable(self.path)
         state = self.path.read_bytes()[len(HEADER) :] if is_checkpoint(self.path) else b""
         body = state[32:]
@@ -52,7 +52,7 @@ class Checkpoint:
         best.add(ScoredPairs(pairs["first"], pairs["second"], pairs["score"]))
         return int.from_bytes(body[:8])
 
-    def save(self, best: Shortlist, n_done: int) -> None:
+    def save(self, best: BestPairs, n_done: int) -> None:
         body = n_done.to_bytes(8) + np.rec.fromarrays(list(best.pairs), PAIR).tobytes()
         check_replaceable(self.path)
         with atomic_write(self.path, "wb") as file:

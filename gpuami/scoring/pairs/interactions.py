@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from numbers import Integral, Real
 from pathlib import Path
@@ -15,19 +16,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.binning import carry_over
-from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.phrases import counted
 from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
-from gpuami.devices.base import Device, Matrix, is_sparse
+from gpuami.devices.auto import restartable
+from gpuami.devices.base import Matrix
 from gpuami.devices.memory import Budget
+from gpuami.scoring.columns import read_columns
 from gpuami.scoring.evaluator import check_choice
 from gpuami.scoring.pairs.checkpoint import Checkpoint
 from gpuami.scoring.pairs.confirmation import standardised
 from gpuami.scoring.pairs.planes import Band
 from gpuami.scoring.pairs.regression import repeatable
-from gpuami.scoring.pairs.scan import Scan, Shortlist
-from gpuami.scoring.pairs.screen import MOST_LEADS, Grouping, Outline, Screen, open_device, score_by_chance
+from gpuami.scoring.pairs.scan import BestPairs, PairScan, score_by_chance
+from gpuami.scoring.pairs.screen import MOST_LEADS, Grouping, Outline, PairScreen, open_device
 from gpuami.scoring.pairs.study import Study
 from gpuami.scoring.targets import Target
 
@@ -35,21 +37,12 @@ Progress = Callable[[int, int], None]
 Place = tuple[int, int]  # two bands
 
 TOP = 100
-SPARE_PAIRS = 50  # the shortlist is ranked by the screen, and the result by p-value, so it holds more
+SPARE_PAIRS = 50  # the screen and the p-values differ in their order, so more are confirmed than listed
 PROMISING = 40  # a pair is confirmed if chance would give at most so many as good; 800 times Bonferroni's 5%
 SAVE_SECONDS = 1.0
 
 
-def read_columns(host: Device, matrix: Matrix, columns: NDArray[np.intp]) -> NDArray[Any]:
-    """The values of some ascending columns, with NaN for missing. Shape (columns, rows)."""
-    if isinstance(matrix, PackedGenotypes):
-        return np.ma.filled(matrix[:, columns].unpack().astype(np.float32), np.nan).T
-    if is_sparse(matrix):
-        return matrix[:, columns].toarray().T
-    return host.sample(matrix, np.arange(matrix.shape[0], dtype=np.int32), columns.astype(np.int32))
-
-
-class Columns:
+class LocalColumns:
     """A matrix from `learn_table`, or genotypes, in this process. `budget` has paid for it.
 
     A subclass stands for a table on a cluster. `host` is always a device on this machine.
@@ -57,26 +50,27 @@ class Columns:
 
     def __init__(self, matrix: Matrix, budget: Budget, hardware: Hardware, is_scanned: bool) -> None:
         n, d = self.shape = matrix.shape
-        self.device = open_device(hardware, n, d * d / 2 if is_scanned else d, matrix)
-        self.host, self.hardware, self.bands = self.device.host, hardware, list[Band]()
-        carry_over(budget, self.device)
+        self.open = partial(open_device, hardware, n, d * d / 2 if is_scanned else d, matrix)
+        self.host, self.hardware, self.bands = (device := self.open()).host, hardware, list[Band]()
+        carry_over(budget, device)
         self.matrix = self.host.hold(matrix)
 
     def read(self, columns: NDArray[np.intp]) -> NDArray[Any]:
         return read_columns(self.host, self.matrix, columns)
 
-    def pack(self, screen: Screen, with_digests: bool) -> list[Outline]:
+    def pack(self, screen: PairScreen, with_digests: bool) -> list[Outline]:
         """Makes the bands anew, in order of kind and then of column."""
         self.bands.clear()
         self.bands += screen.bands(self.host, self.matrix, slice(0, self.shape[1]), self.hardware)
         return self.host.map(lambda band: screen.outline(band, with_digests), self.bands)
 
-    def scan(self, screen: Screen, waiting: Iterable[Place], best: Shortlist) -> Iterator[Place]:
-        """Adds each pair of bands to the shortlist in turn, and then yields it."""
-        with self.device.active():
-            scan = Scan(self.device, screen.segments)
+    def scan(self, screen: PairScreen, waiting: Iterable[Place], best: BestPairs) -> Iterator[Place]:
+        """Adds each pair of bands to `best` in turn, and then yields it."""
+        carry_over(self.host.budget, device := self.open())
+        with device.active():
+            scan = PairScan(device, screen.segments)
             for first, second in waiting:
-                screen.scan(scan, self.bands[first], self.bands[second], best)
+                scan.run(self.bands[first], self.bands[second], best)
                 yield first, second
 
 
@@ -98,14 +92,14 @@ class Search:
         if self.clump is not None and not (isinstance(self.clump, Real) and 0 < self.clump <= 1):
             raise ValueError(f"clump must be a squared correlation above 0 and up to 1, not {self.clump!r}")
 
-    def shortlist(self, n_pairs: int) -> Shortlist:
-        """Clumps take many pairs each, so they need a longer one."""
+    def best_pairs(self, n_pairs: int) -> BestPairs:
+        """Clumps take many pairs each, so they need more."""
         length, is_clumped = (self.top or TOP) + SPARE_PAIRS, self.clump is not None
         longest = length * (100 if is_clumped else 3)
-        return Shortlist(length * (1 + is_clumped), longest, score_by_chance(PROMISING, n_pairs))
+        return BestPairs(length * (1 + is_clumped), longest, score_by_chance(PROMISING, n_pairs))
 
 
-class Interactions(NamedTuple):
+class FoundPairs(NamedTuple):
     """The result's columns, with positions in `first` and `second`; and the pairs that it is the best of."""
 
     table: dict[str, NDArray[Any]]
@@ -113,12 +107,13 @@ class Interactions(NamedTuple):
     study: Study
 
 
+@restartable
 def scan_all(
-    columns: Columns, screen: Screen, outlines: Sequence[Outline], search: Search
-) -> tuple[Shortlist, int]:
-    """The shortlist of all pairs, and their number."""
+    columns: LocalColumns, screen: PairScreen, outlines: Sequence[Outline], search: Search
+) -> tuple[BestPairs, int]:
+    """The best of all pairs, and their number."""
     total = math.comb(sum(outline.n_columns for outline in outlines), 2)
-    best, saved, n_done = search.shortlist(total), None, 0
+    best, saved, n_done = search.best_pairs(total), None, 0
     if search.checkpoint is not None:
         settings = repr((best.length, best.longest)).encode()
         digest = hashlib.sha256(b"".join([settings, *(outline.digest for outline in outlines)]))
@@ -158,9 +153,8 @@ def clumps(study: Study, pairs: NDArray[np.intp], least: float, count: int) -> t
     while len(leads) < count and is_free.any():
         leads.append(lead := int(is_free.argmax()))
         is_free[lead] = False
-        near = ((units @ units[places[lead]].T) ** 2).clip(max=1)[
-            places
-        ] > least  # (pairs, its two, the lead's)
+        # Its shape is (pairs, their two columns, the lead's two).
+        near = ((units @ units[places[lead]].T) ** 2).clip(max=1)[places] > least
         members = is_free & (near[:, 0, 0] & near[:, 1, 1] | near[:, 0, 1] & near[:, 1, 0])
         sizes.append(int(members.sum()))
         is_free &= ~members
@@ -168,7 +162,7 @@ def clumps(study: Study, pairs: NDArray[np.intp], least: float, count: int) -> t
 
 
 def find_interactions(
-    columns: Columns,
+    columns: LocalColumns,
     schema: Schema,
     search: Search,
     y: Any,
@@ -176,14 +170,14 @@ def find_interactions(
     covariates: Any,
     pairs: Any,
     named: Any = (),
-) -> Interactions:
+) -> FoundPairs:
     """`pairs` is None, or positions with shape (pairs, 2). `named` are the columns that are covariates."""
     n = columns.shape[0]
     grouping = Grouping.of(schema, n, search.max_bins, np.array(named, np.intp), search.missing == "omit")
     with repeatable():
         study = Study(columns.host, columns.read, grouping, Target.of(y, n), strata, covariates)
         while True:
-            screen = Screen.of(grouping, study.base, study.rows, n)
+            screen = PairScreen.of(grouping, study.base, study.rows, n)
             outlines = columns.pack(screen, search.checkpoint is not None)
             leads = sorted((lead for outline in outlines for lead in outline.leads), reverse=True)
             if not study.add_strong(leads[:MOST_LEADS]):
@@ -212,10 +206,10 @@ def find_interactions(
             "n": n_used.astype(np.int64),
         }
         if search.clump is None:
-            return Interactions({name: cells[:top] for name, cells in table.items()}, n_pairs, study)
+            return FoundPairs({name: cells[:top] for name, cells in table.items()}, n_pairs, study)
         listed, sizes = clumps(study, pairs, search.clump, top)
     if is_crowded and len(listed) < top:
         formed = counted(len(listed), "clump")
         warnings.warn(f"The best {len(pairs):,} pairs form only {formed}; raise top for more.", stacklevel=3)
     table = {name: cells[listed] for name, cells in table.items()} | {"clumped": np.array(sizes, np.int64)}
-    return Interactions(table, n_pairs, study)
+    return FoundPairs(table, n_pairs, study)

@@ -1,77 +1,31 @@
 """The one way to score every pair of columns of two bands on a device, and to keep the best."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
+from statistics import NormalDist
 from threading import Lock
 
 import numpy as np
 
 from gpuami.devices.base import Device
-from gpuami.devices.planes import Measure, Planes, ScoredPairs, Tiles, tile_bytes
+from gpuami.devices.memory import pieces
+from gpuami.devices.planes import Planes, ScoredPairs, Tiles, tile_bytes
 from gpuami.rules.common import Array
 from gpuami.rules.pairs import Shape
-from gpuami.scoring.pairs.planes import Band, Segments
+from gpuami.scoring.pairs.planes import Band, RowSegments
 
 BYTES_PER_BATCH_CELL = 1024  # cells of `Budget.best_batch`; a device keeps few tables in its cache at once
 
 
-class Scan:
-    """Scores pairs of bands. Each band is sent once, while they fit in half of the device's free memory."""
-
-    def __init__(self, device: Device, segments: Segments) -> None:
-        self.device, self.segments = device, segments
-        self.shared = device.send(segments.first_word, segments.weights.ravel())
-        self.sent: dict[Band, Sequence[Array]] = {}
-        self.room = device.budget.free // 2
-
-    def send(self, band: Band) -> Sequence[Array]:
-        if band in self.sent:
-            return self.sent[band]
-        arrays = self.device.send(*band.arrays)
-        self.room -= sum(array.nbytes for array in arrays)
-        return self.sent.setdefault(band, arrays) if self.room >= 0 else arrays
-
-    def shape(self, first: Band, second: Band) -> Shape:
-        n_sums, n_segments = self.segments.weights.shape
-        sides = chain.from_iterable(zip(first.kind, second.kind, strict=True))
-        return Shape._make([n_sums or n_segments, n_segments, n_sums, *sides, 1])
-
-    def run(
-        self,
-        first: Band,
-        second: Band,
-        measure: Measure,
-        keep: Callable[[ScoredPairs], None],
-        floor: Callable[[], float] = lambda: -math.inf,
-    ) -> None:
-        """Gives `keep` the pairs that reach the floor, from several threads and in no fixed order.
-
-        The floor may rise meanwhile. The arrays of `measure` are on the device.
-        """
-        device, budget, shape = self.device, self.device.budget, self.shape(first, second)
-        sent = self.send(first)
-        planes = Planes(*sent, *(sent if first is second else self.send(second)), *self.shared)
-        wanted = np.ones((len(first.bits), len(second.bits)), bool)
-        panels = np.array(np.nonzero(np.triu(wanted) if first is second else wanted), np.int32, order="C")
-        n_tiles, fitting = panels.shape[1], max(budget.free // (4 * tile_bytes(shape)), 1)
-        threads, best = min(device.threads, fitting, n_tiles), BYTES_PER_BATCH_CELL * budget.best_batch
-        most = max(min(fitting // threads, best // tile_bytes(shape), -(-n_tiles // (2 * threads - 1))), 1)
-        # Until there is a floor every pair is kept, so the first batches are short.
-        short = [1 << power for power in range((most - 1).bit_length())] if floor() == -math.inf else []
-        batches = pairwise(chain([0], short, range(most, n_tiles + most, most)))
-
-        def score_batches(_: int) -> None:
-            for start, stop in batches:
-                tiles = Tiles(panels[0, start:stop], panels[1, start:stop], first is second)
-                keep(device.score_pairs(planes, shape, tiles, measure, floor()))
-
-        device.map(score_batches, range(threads))
+def score_by_chance(count: float, n_tests: int) -> float:
+    """About the score, as `score_interaction` gives it, that so many of so many tests reach by chance."""
+    return -NormalDist().inv_cdf(count / n_tests / 2) - 1 if count < n_tests else -math.inf
 
 
 @dataclass(eq=False)
-class Shortlist:
+class BestPairs:
     """The pairs with the highest scores so far, whatever their order of arrival. Threads may share it.
 
     Attributes:
@@ -85,7 +39,7 @@ class Shortlist:
     longest: int
     promising: float = math.inf
     floor: float = -math.inf
-    pairs: ScoredPairs = ScoredPairs(*np.empty((3, 0), np.int32))  # noqa: RUF009 (it is never changed)
+    pairs: ScoredPairs = field(default=ScoredPairs.empty(np, 0))
     lock: Lock = field(default_factory=Lock)
 
     def add(self, found: ScoredPairs) -> None:
@@ -100,3 +54,43 @@ class Shortlist:
             if len(kept) >= self.length:
                 last = float(scores[kept[-1]])
                 self.floor = max(self.floor, last if len(kept) == self.longest else min(last, self.promising))
+
+
+class PairScan:
+    """Scores pairs of bands. Each band is sent once, while they fit in half of the device's free memory."""
+
+    def __init__(self, device: Device, segments: RowSegments) -> None:
+        self.device, self.segments, self.room = device, segments, device.budget.free // 2
+        self.shared = device.send(segments.first_word, segments.weights.ravel(), segments.tails)
+        self.sent: dict[Band, Sequence[Array]] = {}
+
+    def send(self, band: Band) -> Sequence[Array]:
+        if band in self.sent:
+            return self.sent[band]
+        arrays = self.device.send(*band.arrays)
+        self.room -= sum(array.nbytes for array in arrays)
+        return self.sent.setdefault(band, arrays) if self.room >= 0 else arrays
+
+    def run(self, first: Band, second: Band, best: BestPairs, may_refuse: bool = True) -> None:
+        """Adds the pairs to `best`. If not one tile fits in the memory, it `may_refuse`."""
+        device, budget, segments, sent = self.device, self.device.budget, self.segments, self.send(first)
+        sides = chain.from_iterable(zip(first.kind, second.kind, strict=True))
+        n_bytes = tile_bytes(shape := Shape._make([*segments.weights.shape, *sides, segments.scale, 1]))
+        if may_refuse:
+            budget.reserve("a tile of pairs", n_bytes // 2)
+        planes = Planes(*sent, *(sent if first is second else self.send(second)), *self.shared)
+        wanted = np.ones((len(first.bits), len(second.bits)), bool)
+        bundles = np.array(np.nonzero(np.triu(wanted) if first is second else wanted), np.int32, order="C")
+        n_tiles, fitting = bundles.shape[1], max(budget.free // (4 * n_bytes), 1)
+        threads, cached = device.threads, BYTES_PER_BATCH_CELL * budget.best_batch // n_bytes
+        most = max(min(fitting // threads, cached, -(-n_tiles // (2 * threads - 1))), 1)
+        # Until there is a floor every pair is kept, so the first batches are short.
+        short = [1 << power for power in range((most - 1).bit_length())] if best.floor == -math.inf else []
+        batches = list(pairwise(chain([0], short, range(most, n_tiles + most, most))))
+
+        def score(batch: tuple[int, int]) -> None:
+            tiles = Tiles(bundles[0, slice(*batch)], bundles[1, slice(*batch)], first is second)
+            best.add(device.score_pairs(planes, shape, tiles, best.floor))
+
+        for wave in pieces(len(batches), fitting if fitting < threads else len(batches)):
+            device.map(score, batches[wave])

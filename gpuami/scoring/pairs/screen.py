@@ -4,7 +4,6 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +16,25 @@ from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.base import Device, Matrix
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.memory import parse_size
-from gpuami.devices.planes import WORD, tile_bytes
-from gpuami.rules.common import MULTIWAY, Objective
-from gpuami.rules.pairs import Interaction
-from gpuami.scoring.evaluator import make_objective
-from gpuami.scoring.pairs import planes
-from gpuami.scoring.pairs.planes import BAND_BYTES, Band, ColumnKind, Segments
+from gpuami.devices.blocks import DenseBlock
+from gpuami.devices.memory import parse_size, pieces
+from gpuami.devices.planes import WORD
+from gpuami.rules.common import MULTIWAY
+from gpuami.scoring.columns import map_codes, pool_rare
+from gpuami.scoring.pairs.planes import (
+    Band,
+    ColumnKind,
+    Packed,
+    RowSegments,
+    count_margins,
+    make_bands,
+    pack_block,
+)
 from gpuami.scoring.pairs.regression import TINY, Floats, Regression
-from gpuami.scoring.pairs.scan import Scan, Shortlist
+from gpuami.scoring.pairs.scan import score_by_chance
+from gpuami.scoring.variants import block_rows, read_block
 
+BAND_BYTES = 1 << 24
 ROWS_PER_CELL = 10  # that the default bins leave in a pair's table, where there are rows enough
 QUARTILES = 4
 MOST_WHOLE_NUMBERS = 16
@@ -36,11 +44,6 @@ LARGE_STRATUM = 30  # rows, from which a column may have an effect of its own in
 MOST_LEADS = 256  # single columns that are tried at a time
 PLANES = "the bit planes"
 WORDS_PER_CELL = 20  # NumPy counts this many in the time that it takes to score a cell
-
-
-def score_by_chance(count: float, n_tests: int) -> float:
-    """About the score, as `score_interaction` gives it, that so many of so many tests reach by chance."""
-    return -NormalDist().inv_cdf(count / n_tests / 2) - 1 if count < n_tests else -math.inf
 
 
 def divide_rows(residuals: Floats, most: int) -> list[NDArray[np.intp]]:
@@ -91,11 +94,10 @@ class Grouping:
             raise ValueError(f"max_bins can be at most {MOST_VALUES} for interactions, not {max_bins}")
         return cls(rule, schema.is_ordered, left_out, omit_missing)
 
-    def bin(self, host: Device, matrix: Matrix, columns: Any) -> tuple[BinnedMatrix, Objective]:
+    def bin(self, host: Device, matrix: Matrix, columns: Any) -> BinnedMatrix:
         """`matrix` holds those of the table's columns."""
         (n, d), rule = matrix.shape, replace(self.rule, categorical=self.rule.categorical[columns])
-        objective = make_objective(host, "gain", "arithmetic", n, 1)
-        return bin_matrix(host, matrix, np.arange(n, dtype=np.int32), rule, np.full(d, MULTIWAY)), objective
+        return bin_matrix(host, matrix, np.arange(n, dtype=np.int32), rule, np.full(d, MULTIWAY))
 
 
 class Outline(NamedTuple):
@@ -113,7 +115,7 @@ class Outline(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Screen:
+class PairScreen:
     """All that a scan needs besides the columns. It is small enough to send to every worker.
 
     Attributes:
@@ -121,66 +123,60 @@ class Screen:
     """
 
     grouping: Grouping
-    segments: Segments
-    measure: Interaction
+    segments: RowSegments
     strata: NDArray[np.int32]
 
     @classmethod
-    def of(cls, grouping: Grouping, base: Regression, rows: NDArray[np.intp], n_rows: int) -> "Screen":
+    def of(cls, grouping: Grouping, base: Regression, rows: NDArray[np.intp], n_rows: int) -> "PairScreen":
         """`rows` are those of the table's `n_rows` that `base` was fitted to."""
-        residuals, n = base.residuals[::-1], len(rows)
+        residuals, n = base.residuals[::-1], len(rows)  # the rarest class first
         residuals = residuals / (residuals.std(axis=1, keepdims=True) + TINY)
         parts = divide_rows(residuals, 4 * len(residuals) + 8 + n // (8 * WORD))
         sizes, order = np.array([len(part) for part in parts]), np.concatenate(parts)
         variances = base.solver.weights.sum(axis=0) / base.stretch
         means = np.array([np.vstack([variances[part], residuals[:, part]]).mean(axis=1) for part in parts]).T
-        # The layers are made independent, with the rarest class first, so that their statistics add.
-        roots = np.sqrt(sizes / n)
-        layers = np.linalg.qr((means[1:] * roots).T)[0].T / roots
-        skew, kurtosis = layers**3 @ sizes / n, layers**4 @ sizes / n
-        tails, scale = np.sqrt(np.maximum(skew**2, kurtosis - 3)) / 3, 2**30 / n  # no sum leaves an int32
-        weights = np.rint(scale * np.vstack([means[0] / variances.mean(), layers]))
-        segments, strata = Segments.of(rows[order], sizes, weights), np.full(n_rows + 1, -1, np.int32)
+        segments = RowSegments.of(rows[order], sizes, means[0] / variances.mean(), means[1:])
+        strata = np.full(n_rows + 1, -1, np.int32)
         strata[rows] = base.strata
-        return cls(grouping, segments, Interaction(tails, scale), strata[segments.rows])
+        return cls(grouping, segments, strata[segments.rows])
 
     def bands(self, host: Device, matrix: Matrix, part: slice, hardware: Hardware) -> list[Band]:
         """The planes of a run of the table's columns, from `learn_table` or as genotypes."""
-        grouping, segments, limit = self.grouping, self.segments, hardware.memory_limit
-        how = segments, grouping.omit_missing, grouping.is_ordered[part]
+        grouping, rows, limit = self.grouping, self.segments.rows, hardware.memory_limit
         host.budget.reserve(PLANES, 0)
-        before, column_bytes = dict(host.budget.reserved), 2 * len(segments.rows) // 8  # bands are copies
-        if isinstance(matrix, PackedGenotypes):
-            host.budget.reserve(PLANES, 3 * matrix.shape[1] * column_bytes)
-            parts: Any = planes.pack_genotypes(host, matrix, *how)
+        before, plane_bytes = dict(host.budget.reserved), 2 * len(rows) // 8  # bands are copies
+
+        def pack(block: DenseBlock, start: int = part.start) -> list[Packed]:
+            block = replace(pool_rare(block, MOST_VALUES), columns=block.columns + start)
+            has_order = grouping.is_ordered[block.columns]
+            return pack_block(block, rows, grouping.omit_missing, has_order, grouping.left_out)
+
+        if isinstance(matrix, PackedGenotypes):  # only a few variants at a time are more than two bits a call
+            host.budget.reserve(PLANES, 3 * matrix.shape[1] * plane_bytes)
+            rows, most = np.append(block_rows(matrix), -1)[rows], 8 * host.budget.cells(host.threads)
+            runs = pieces(matrix.shape[1], most // max(len(rows), matrix.n_stored))
+            parts: Any = host.map(lambda run: pack(read_block(matrix[:, run]), part.start + run.start), runs)
         else:
-            binned, objective = grouping.bin(host, matrix, part)
-            host.budget.reserve(PLANES, int(binned.bins.size.clip(max=MOST_VALUES).sum()) * column_bytes)
-            parts = planes.map_codes(
-                lambda codes: planes.pack_codes(codes, *how), binned, objective, MOST_VALUES
-            )
-
-        def numbered(packed: planes.Packed) -> planes.Packed:
-            kept = ~np.isin(columns := packed.columns + part.start, grouping.left_out)
-            return packed._replace(columns=columns[kept], bits=packed.bits[kept])
-
+            binned = grouping.bin(host, matrix, part)
+            host.budget.reserve(PLANES, int(binned.bins.size.clip(max=MOST_VALUES).sum()) * plane_bytes)
+            parts = map_codes(pack, binned)
         most_bytes = BAND_BYTES if limit is None else min(parse_size(limit) // 8, BAND_BYTES)
-        bands = planes.make_bands(map(numbered, chain.from_iterable(parts)), segments, most_bytes)
+        bands = make_bands(chain.from_iterable(parts), self.segments, most_bytes)
         host.budget.reserved = before  # the binned table ends here
         host.budget.reserve(PLANES, sum(band.bits.nbytes + band.margins.nbytes for band in bands))
         return bands
 
     def outline(self, band: Band, with_digest: bool) -> Outline:
         digest = hashlib.sha256(bytes(band.kind))
-        for array in (*band.arrays, self.segments.weights, self.measure.tails) if with_digest else ():
+        for array in (*band.arrays, self.segments.weights, self.segments.tails) if with_digest else ():
             digest.update(array.data)
         tables = [band.margins]
         for stratum in large_strata(self.strata[self.strata >= 0]):
-            tables.append(planes.count_margins(band.bits, self.segments, self.strata == stratum))
+            tables.append(count_margins(band.bits, self.segments, self.strata == stratum))
         statistics = [self.single_statistics(margins[:, :, : band.kind.n_scored]) for margins in tables]
         leads, least = [], score_by_chance(1, len(self.grouping.is_ordered) + 1)
         for by_stratum, terms in enumerate(filter(None, (statistics[:1], statistics[1:]))):
-            degrees = len(terms) * (band.kind.n_scored - 1) * len(self.measure.tails)
+            degrees = len(terms) * (band.kind.n_scored - 1) * len(self.segments.tails)
             scores = np.sqrt(np.sum(terms, axis=0)[: len(band.columns)]) - math.sqrt(degrees)
             found = np.flatnonzero(scores >= least)
             leads += [(scores[i], int(band.columns[i]), by_stratum > 0) for i in found]
@@ -190,13 +186,8 @@ class Screen:
         """Each column's chi-squared for an effect alone, made as a pair's is."""
         weights, sums = margins[:, :1] + 1.0, margins[:, 1:]
         departures = sums - weights * (sums.sum(axis=2, keepdims=True) / weights.sum(axis=2, keepdims=True))
-        terms = departures**2 / (weights + self.measure.tails[:, None, None] * abs(departures))
-        return terms.sum(axis=(1, 2)).ravel() / self.measure.scale
-
-    def scan(self, scan: Scan, first: Band, second: Band, best: Shortlist) -> None:
-        scan.device.budget.reserve("a tile of pairs", tile_bytes(scan.shape(first, second)) // 2)
-        measure = self.measure._replace(tails=scan.device.send(self.measure.tails)[0])
-        scan.run(first, second, measure, best.add, lambda: best.floor)
+        terms = departures**2 / (weights + self.segments.tails[:, None, None] * abs(departures))
+        return terms.sum(axis=(1, 2)).ravel() / self.segments.scale
 
 
 def open_device(hardware: Hardware, n_rows: int, n_pairs: float, matrix: Matrix = None) -> Device:

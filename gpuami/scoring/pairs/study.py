@@ -11,15 +11,8 @@ from gpuami.data.schema import Kind
 from gpuami.devices.base import Device
 from gpuami.devices.memory import pieces
 from gpuami.devices.threads import run_tasks
-from gpuami.scoring.pairs.confirmation import (
-    Confirmed,
-    Tails,
-    Variable,
-    confirm,
-    has_effect,
-    standardised,
-)
-from gpuami.scoring.pairs.planes import Codes, map_codes
+from gpuami.scoring.columns import map_codes, pool_rare
+from gpuami.scoring.pairs.confirmation import Confirmed, Tails, Variable, confirm, has_effect, standardised
 from gpuami.scoring.pairs.regression import Floats, regress
 from gpuami.scoring.pairs.screen import MOST_VALUES, Grouping, large_strata
 from gpuami.scoring.targets import Target, encode_strata, strata_columns
@@ -122,21 +115,16 @@ class Study:
     def variables(self, columns: Any) -> dict[int, Variable]:
         columns, budget, grouping = np.unique(columns), self.host.budget, self.grouping
         values, before = self.read(columns), dict(budget.reserved)
-        binned, objective = grouping.bin(self.host, values.T, columns)
-
-        def make(part: Codes) -> dict[int, Variable]:
-            found = {}
-            for i, codes in zip(part.columns, part.codes[self.rows].T, strict=True):
-                codes = np.where(codes == part.missing, MISSING, codes)
+        binned, found = grouping.bin(self.host, values.T, columns), {}
+        for block in map_codes(lambda block: pool_rare(block, MOST_VALUES), binned):
+            for i, codes in zip(block.columns, block.codes[self.rows].T, strict=True):
+                codes = np.where(codes == block.missing, MISSING, codes)
                 groups = (np.bincount(codes, minlength=MISSING + 1) > 0).cumsum(dtype=np.int16) - 1
                 groups[MISSING] = -1 if grouping.omit_missing else groups[MISSING]
                 kind = grouping.is_ordered[columns[i]], binned.exact[i]
                 found[int(columns[i])] = Variable(values[i, self.rows], groups[codes], *kind)
-            return found
-
-        made = list(map_codes(make, binned, objective, MOST_VALUES))
         budget.reserved = before
-        return {column: variable for part in made for column, variable in part.items()}
+        return found
 
     def add_strong(self, leads: list[tuple[float, int, bool]]) -> bool:
         """Gives the base model, in turn, each of `Outline.leads` that still has an effect. Says if any had.

@@ -1,11 +1,11 @@
-"""Lets a kernel run a rule on a whole panel's lanes at once, as vectors.
+"""Lets a kernel run a rule on a whole bundle's lanes at once, as vectors.
 
 A rule's loops over a table's cells are too short to vectorise, and their lengths are not known until it
 runs. Given `across(array)` in place of an array, the same rule reads a vector where it read a number.
 """
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -14,24 +14,17 @@ from numba.extending import models, register_model
 
 from gpuami.devices.cpu.compiler import implement
 from gpuami.devices.cpu.intrinsics import address, intrinsic
-from gpuami.devices.cpu.screen import rough_x_log_x
-from gpuami.devices.cpu.simd import Vector, as_vector, blend, to_floats
+from gpuami.devices.cpu.simd import Vector, as_vector, blend, conversion, to_floats
 from gpuami.rules import lanes
-from gpuami.rules.pairs import PANEL
+from gpuami.rules.pairs import BUNDLE
 
 
 class Across(types.Type):
     """An array whose element i is the vector that begins there."""
 
     def __init__(self, array: Any) -> None:
-        self.array, self.vector = array, Vector(array.dtype, PANEL)
+        self.array, self.vector = array, Vector(array.dtype, BUNDLE)
         super().__init__(f"Across({array})")
-
-
-class RoughLogs(NamedTuple):
-    """Stands for the table of x ln x. It estimates that in nats, which is quicker than looking it up."""
-
-    unused: int
 
 
 @register_model(Across)
@@ -48,16 +41,8 @@ def across(_: Any, array: Any) -> Any:
     return Across(array)(array), generate
 
 
-@intrinsic
-def in_every_lane(_: Any, value: Any) -> Any:
-    result = Vector(types.float32, PANEL)
-    return result(value), lambda context, builder, _, given: as_vector(
-        context, builder, given[0], value, result
-    )
-
-
 def vector_at(context: Any, builder: Any, kind: Across, wrapped: Any, index: Any) -> Any:
-    start = address(context, builder, kind.array, builder.extract_value(wrapped, 0), index, PANEL)
+    start = address(context, builder, kind.array, builder.extract_value(wrapped, 0), index, BUNDLE)
     return builder.bitcast(start, context.get_value_type(kind.vector).as_pointer())
 
 
@@ -78,25 +63,24 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.int64, value), generate
 
 
-def on_floats(name: str) -> Any:
-    """What chooses LLVM's function of that name for a vector of floats."""
+def lane_by_lane(name: str, lane_type: str) -> Any:
+    """LLVM's function of that name, for a vector."""
 
-    @intrinsic
-    def apply(_: Any, vector: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            kind, full_name = (
-                ir.FunctionType(arguments[0].type, [arguments[0].type]),
-                f"llvm.{name}.v{PANEL}f32",
-            )
-            return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), arguments)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(arguments[0].type, [arguments[0].type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{BUNDLE}{lane_type}")
+        return builder.call(function, arguments)
 
-        return vector(vector), generate
-
-    return lambda value: (lambda value: apply(value)) if isinstance(value, Vector) else None
+    return intrinsic(lambda _, vector: (vector(vector), generate))
 
 
-implement(np.absolute)(on_floats("fabs"))
-implement(np.sqrt)(on_floats("sqrt"))
+def for_vectors(function: Any) -> Any:
+    return lambda value: (lambda value: function(value)) if isinstance(value, Vector) else None
+
+
+population, to_int32 = lane_by_lane("ctpop", "i64"), conversion("trunc", types.int32)
+implement(np.absolute)(for_vectors(lane_by_lane("fabs", "f32")))
+implement(np.sqrt)(for_vectors(lane_by_lane("sqrt", "f32")))
 
 
 @implement(lanes.where)
@@ -108,11 +92,7 @@ def choose_where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @implement(operator.getitem)
 def choose_getitem(array: Any, index: Any) -> Any:
-    if isinstance(array, Across):
-        return lambda array, index: load(array, index)
-    if isinstance(index, Vector) and getattr(array, "instance_class", None) is RoughLogs:
-        return lambda array, index: rough_x_log_x(to_floats(index))
-    return None
+    return (lambda array, index: load(array, index)) if isinstance(array, Across) else None
 
 
 @implement(operator.setitem)
