@@ -36,19 +36,23 @@ class SentLevel(NamedTuple):
     first_class: NDArray[np.int64]
     known_sums: Sums | None
     min_samples_leaf: int
+    least_share: float
 
     @classmethod
     def of(cls, level: Level) -> Self:
         rows = level.device.fetch(level.rows)
         counts = level.classes, level.totals, level.first_class, level.weights and level.sums
-        return cls(rows.astype(np.min_scalar_type(rows.max())), *counts, level.objective.min_samples_leaf)
+        least = level.objective.min_samples_leaf, level.objective.least_share
+        return cls(rows.astype(np.min_scalar_type(rows.max())), *counts, *least)
 
     def beside(self, other: Level) -> Level:
         """On another level's device, and with its weights."""
         # Arrays come off the wire read-only, and Numba would compile everything again for those.
         return replace(
             other,
-            objective=other.objective._replace(min_samples_leaf=self.min_samples_leaf),
+            objective=other.objective._replace(
+                min_samples_leaf=self.min_samples_leaf, least_share=self.least_share
+            ),
             rows=other.device.send(self.rows.astype(np.int32))[0],
             classes=self.classes.copy(),
             totals=self.totals.copy(),

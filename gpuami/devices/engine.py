@@ -88,6 +88,14 @@ class Engine(ABC):
     def over_columns(self, function: Callable[..., R], *arguments: Any) -> list[R]:
         """`function(binned, its first column, *arguments)` for each part of the table, wherever that lies."""
 
+    def splits_of(self, level: Level, nodes: NDArray[np.intp], columns: NDArray[np.intp]) -> Records:
+        """Some of `every_split`."""
+        return self.every_split(level)[nodes, columns]
+
+    def finish_from(self, level: Level, roots: Roots, splits: Records) -> Trees | None:
+        """A whole tree from each root, which takes the split given, if the engine has a way of its own."""
+        return None
+
     def step(self, level: Level, records: Records | None = None) -> list[Step]:
         """Splits the nodes that have a split: the one given, or else the one chosen."""
         records = self.choose(level) if records is None else records

@@ -218,9 +218,9 @@ class Level:
         starts, sent = self.device.send(self.first_row[nodes], first)
         return listed_ranges(starts, sent, int(first[-1]))
 
-    def with_least_leaf(self, n_rows: int) -> "Level":
-        """The same nodes under another `min_samples_leaf`, sharing what is cached of the expected MI."""
-        other = replace(self, objective=self.objective._replace(min_samples_leaf=n_rows))
+    def with_least_leaf(self, n_rows: int, share: float = 0.0) -> "Level":
+        """The same nodes under other limits on a child's size, sharing the cache of the expected MI."""
+        other = replace(self, objective=self.objective._replace(min_samples_leaf=n_rows, least_share=share))
         other.nodes, other.uncached_nodes = self.nodes, self.uncached_nodes
         return other
 

@@ -71,6 +71,7 @@ class Objective(NamedTuple):
         direction: int8, shape (d,). 1 if the second of two classes may only grow likelier with a column,
             -1 if only rarer, and 0 if either. It is read only if the objective `has_directions`.
         bounds_scale: Whether a node's scale is its `bounded_scale`, as in a tree.
+        least_share: Of its node's rows, that each side of a two-way split must hold.
     """
 
     x_log_x: Array
@@ -89,6 +90,7 @@ class Objective(NamedTuple):
     direction: Array
     has_directions: bool = False
     bounds_scale: bool = False
+    least_share: float = 0.0
 
 
 class Weights(NamedTuple):

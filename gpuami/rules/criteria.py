@@ -80,10 +80,14 @@ def parent_of(objective: Objective, nodes: Nodes, node: Lane) -> Parent:
     return Parent(node, size, nodes.rows[node], nodes.scale[node], entropy, own, balance / (1.0 + balance))
 
 
+def least_leaf(objective: Objective, parent: Parent) -> Lane:
+    return maximum(objective.min_samples_leaf, int64(objective.least_share * parent.rows))
+
+
 def has_room(objective: Objective, parent: Parent, children: Children) -> Lane:
-    """Whether both children have `min_samples_leaf` rows."""
+    """Whether both children have rows enough."""
     rows = rows_of(children.left)
-    return minimum(rows, parent.rows - rows) >= objective.min_samples_leaf
+    return minimum(rows, parent.rows - rows) >= least_leaf(objective, parent)
 
 
 def follows_direction(

@@ -1,6 +1,5 @@
 """The splits that a node tries in place of its best one."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from gpuami.devices.level import Level
 from gpuami.devices.splits import Records
 from gpuami.rules.common import COLUMN, LOW, SCORE
 from gpuami.rules.ties import score_key
-from gpuami.rules.weights import rows_of
 from gpuami.scoring.pairs.node import best_node_pairs, most_pair_columns
 from gpuami.tree.params import TreeParams
 
+SINGLE, PAIRED = 1, 2  # why a column is tried
 LEADING_COLUMNS = 8
 SMALLER_CHILD = 0.25, 0.45  # its least share of the node; an even split leaves more to gain below
 PAIR_SCAN, BYTES_PER_REPEAT = "the scan for pairs", 40  # it lists every copy of a repeated row
@@ -30,28 +29,37 @@ class Builder(NamedTuple):
     planes: Callable[[Level, NDArray[np.intp]], NDArray[np.uint64]]
 
 
-def candidates(builder: Builder, node: Level, greedy: Records, n_singles: int, pair_work: int) -> Records:
-    """Distinct splits of one node, `greedy` first.
+def candidates(
+    builder: Builder, level: Level, greedy: Records, n_singles: int, pair_work: NDArray[np.int64]
+) -> tuple[NDArray[np.intp], Records]:
+    """Distinct splits of each node, `greedy` first, and whose they are. They are in order of node.
 
-    Those of the leading columns follow, up to `n_singles`, and those of columns that pay only as a pair,
-    as far as `pair_work` operations can find them.
+    Up to `n_singles` are of the leading columns. Others are of columns that pay only as a pair, as far as a
+    node's `pair_work` operations can find them.
     """
-    n_rows, least = int(rows_of(node.sums.count.sum())), node.objective.min_samples_leaf
-    best = builder.engine.every_split(node)[0]
-    leading = np.argsort(-score_key(best[:, SCORE]), kind="stable")
-    leading = leading[best[leading, SCORE] > -np.inf]
-    paired = interacting_columns(builder, node, leading, pair_work) if pair_work else leading[:0]
-    if not n_singles and not len(paired):
-        return greedy[None]
-    leading = leading[:LEADING_COLUMNS]
-    tried = np.append(leading, paired)
-    cuts = [best[tried]]
-    del best  # it has a record for every column
-    for share in SMALLER_CHILD:
-        even = node.with_least_leaf(max(math.ceil(share * n_rows), least))
-        cuts.append(builder.engine.every_split(even)[0, tried])
-    singles = distinct([greedy[None], *(cut[: len(leading)] for cut in cuts)])
-    return distinct([singles[: n_singles + 1], *(cut[len(leading) :] for cut in cuts)])
+    engine, n, best = builder.engine, len(level), builder.engine.every_split(level)
+    order = np.argsort(-score_key(best[..., SCORE]), axis=1, kind="stable")
+    tried = np.zeros(order.shape, np.int8)
+    tried[np.arange(n)[:, None], order[:, : min(LEADING_COLUMNS, n_singles + 1)]] = SINGLE * (n_singles > 0)
+    for own in np.flatnonzero(pair_work).tolist():
+        leading, alone = order[own, best[own, order[own], SCORE] > -np.inf], level.select(np.array([own]))
+        tried[own, interacting_columns(builder, alone, leading, int(pair_work[own]))] = PAIRED
+    node, place = np.take_along_axis(tried, order, axis=1).nonzero()
+    if not len(node):
+        return np.arange(n), greedy
+    column, least = order[node, place], level.objective.min_samples_leaf
+    even = [engine.splits_of(level.with_least_leaf(least, share), node, column) for share in SMALLER_CHILD]
+    records = np.concatenate([greedy, best[node, column], *even])
+    kind = np.concatenate([np.zeros(n, np.int8), *[tried[node, column]] * (1 + len(even))])
+    node = np.concatenate([np.arange(n), *[node] * (1 + len(even))])
+    # A complex number makes one key of a node's column and its cut.
+    (kept,) = (records[:, SCORE] > -np.inf).nonzero()
+    keys = node * order.shape[1] + records[:, COLUMN] + 1j * records[:, LOW]
+    kept = kept[np.unique(keys[kept], return_index=True)[1]]
+    kept = kept[np.lexsort((kept, kind[kept], node[kept]))]
+    rank = np.arange(len(kept)) - node[kept].searchsorted(node[kept])
+    kept = kept[(rank <= n_singles) | (kind[kept] == PAIRED)]
+    return node[kept], records[kept]
 
 
 def interacting_columns(
@@ -66,10 +74,3 @@ def interacting_columns(
     pairs = best_node_pairs(device, node, columns, builder.planes(node, columns), LEADING_PAIRS)
     del device.host.budget.reserved[PAIR_SCAN]
     return np.union1d(pairs.first, pairs.second)
-
-
-def distinct(parts: list[Records]) -> Records:
-    """The first record of each (column, low), in order. A complex number makes one key of the two."""
-    records = np.concatenate(parts)
-    records = records[records[:, SCORE] > -np.inf]
-    return records[np.sort(np.unique(records[:, COLUMN] + 1j * records[:, LOW], return_index=True)[1])]

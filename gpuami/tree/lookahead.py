@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Host
-from gpuami.devices.engine import Engine, Step
+from gpuami.devices.engine import Engine, Roots, Step
 from gpuami.devices.level import Level, Paths
-from gpuami.devices.memory import BYTES_PER_ROW, batches
+from gpuami.devices.memory import BYTES_PER_ROW, batches, pieces
 from gpuami.devices.splits import Records, first_of_each
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, SCORE
@@ -151,12 +151,14 @@ class Lookahead:
     valuation: Valuation
     root_entropy: float
     tries_singles: bool
-    active_parents: NDArray[np.int64] | None = None
+    active_parents: set[int] | None = None
     has_differed: bool = False
 
     def __call__(self, level: Level) -> list[Step] | None:
         engine, d, parent = self.builder.engine, self.builder.params.n_columns, level.paths.parent
-        is_active = np.isin(parent, parent if self.active_parents is None else self.active_parents)
+        is_active = np.array(
+            [self.active_parents is None or above in self.active_parents for above in parent.tolist()]
+        )
         rows, share = level.of_nodes(level.sums.rows), level.entropies / self.root_entropy
         depth = int(level.paths.depth[0])
         horizon = min(engine.plan.limits.max_depth - depth, HORIZON)
@@ -173,39 +175,41 @@ class Lookahead:
         is_active &= advice.records[:, SCORE] > -np.inf
         with_pairs = is_stuck(rows, share, level.adjusted_gains(advice.records), d) & (horizon > 1)
         pair_work = with_pairs * np.clip(PAIR_WORK_PER_CELL * rows * (d * 0.5**depth), *PAIR_WORK).astype(int)
-        offers = {}
-        for node in np.flatnonzero(is_active & (with_pairs | (n_singles > 0))).tolist():
-            alone = level.select(np.array([node]))
-            offered = candidates(self.builder, alone, advice.records[node], n_singles, int(pair_work[node]))
-            if len(offered) > 1:
-                offers[node] = offered
-        if offers:
-            is_active[list(offers)] = self.compare(level, offers, horizon, advice) > 0
-        self.active_parents = level.paths.number[is_active]
+        (trying,) = (is_active & (with_pairs | (n_singles > 0))).nonzero()
+        for part in pieces(len(trying), engine.device.budget.cells() // d):
+            nodes = trying[part]
+            own = level if len(nodes) == len(level) else level.select(nodes)
+            node, records = candidates(self.builder, own, advice.records[nodes], n_singles, pair_work[nodes])
+            if (has_choice := np.bincount(node)[node] > 1).any():
+                node, worth = self.compare(
+                    level, nodes[node[has_choice]], records[has_choice], horizon, advice
+                )
+                is_active[node] = worth > 0
+        self.active_parents = set(level.paths.number[is_active].tolist())
         return advice.followed(engine, growing)
 
-    def compare(self, level: Level, offers: dict[int, Records], horizon: int, advice: Advice) -> Floats:
-        """Writes each node's best candidate to `advice`, and returns what it is worth.
+    def compare(
+        self, level: Level, node: NDArray[np.intp], records: Records, horizon: int, advice: Advice
+    ) -> tuple[NDArray[np.intp], Floats]:
+        """Writes each node's best candidate to `advice`, and returns those nodes and what that is worth.
 
         All but the greedy split are penalised by ln(candidates): what the best of so many gains by chance.
         """
-        counts, records = np.array(list(map(len, offers.values()))), np.concatenate(list(offers.values()))
-        node = np.repeat(list(offers), counts)
-        penalty, worth = np.log(counts).repeat(counts) * (np.diff(node, prepend=-1) == 0), []
-        for part in batches(level.sizes[node], level.device.budget.free // (4 * BYTES_PER_ROW)):
-            worth.append(self.finish(level.select(node[part]), Advice(records[part], penalty[part]), horizon))
-        best = first_of_each(node, -(found := np.concatenate(worth)))
+        penalty = np.log(np.bincount(node)[node]) * (node.searchsorted(node) < np.arange(len(node)))
+        parts = batches(level.sizes[node], level.device.budget.free // (4 * BYTES_PER_ROW))
+        worth = np.concatenate([self.finish(level, node[part], records[part], horizon) for part in parts])
+        best = first_of_each(node, -(worth := (worth - penalty).round(DECIMALS)))
         advice.records[node[best]], advice.penalty[node[best]] = records[best], penalty[best]
         self.has_differed |= bool(penalty[best].any())
-        return found[best]
+        return node[best], worth[best]
 
-    def finish(self, roots: Level, splits: Advice, horizon: int) -> Floats:
-        """What each root is worth if it takes its split, and grows greedily from there."""
-        engine, advice = self.builder.engine, [splits]
-        paths = Paths.of_roots(np.zeros(len(roots), np.uint64), engine.plan.limits.max_depth - horizon)
-        grove = grow(
+    def finish(self, level: Level, nodes: NDArray[np.intp], splits: Records, horizon: int) -> Floats:
+        """What each of these nodes is worth if it takes its split, and grows greedily from there."""
+        engine, given = self.builder.engine, [splits]
+        paths = Paths.of_roots(np.zeros(len(nodes), np.uint64), engine.plan.limits.max_depth - horizon)
+        grove = engine.finish_from(level, Roots(nodes, paths), splits) or grow(
             engine,
-            replace(roots, growing=paths),
-            stepper=lambda level: advice.pop().followed(engine, level) if advice else None,
+            replace(level.select(nodes), growing=paths),
+            stepper=lambda roots: engine.step(roots, given.pop()) if given else None,
         )
         return self.valuation.of_roots(grove, engine.device.host)

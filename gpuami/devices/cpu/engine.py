@@ -1,6 +1,6 @@
 """The engine that splits nodes, and grows whole subtrees, in compiled code on the host's threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import is_sparse
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.blocks import DenseBlock
+from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.cpu.column_major import column_major
 from gpuami.devices.cpu.columns import N_BINS, describe
 from gpuami.devices.cpu.growing import doubled, grown_trees, make_growing, make_sides, one_node
+from gpuami.devices.cpu.large_nodes import NO_TABLES
 from gpuami.devices.cpu.matrix import raw_matrix
 from gpuami.devices.cpu.refining import Values
 from gpuami.devices.cpu.screen import LOWEST
 from gpuami.devices.cpu.sparse_columns import OUTSIDE, by_columns
-from gpuami.devices.cpu.splitting import SplitOutput
+from gpuami.devices.cpu.splitting import SplitOutput, search_jobs
 from gpuami.devices.cpu.subtrees import Seeds, grow_trees
 from gpuami.devices.cpu.tree_state import Growing, Growth, RowCodes, has_room
 from gpuami.devices.cpu.workspace import (
@@ -34,7 +35,7 @@ from gpuami.devices.engine import Plan, Roots, Step, weighed
 from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level, Sums
 from gpuami.devices.memory import batches
-from gpuami.devices.splits import Records
+from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.threads import current, run_tasks
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import MULTIWAY, N_FIELDS, SCORE
@@ -93,11 +94,8 @@ class CpuEngine(ArrayEngine):
         super().__init__(binned, plan)
         device, bins, d, first = binned.device, binned.bins, len(binned.exact), binned.blocks[0]
         self.copies: Any = list(binned.blocks)
-        self.is_stored, self.fetched, self.workspaces = (
-            is_read_stored(binned),
-            RowCodes(0, 0, 0),
-            Workspaces(),
-        )
+        self.is_stored, self.fetched = is_read_stored(binned), RowCodes(0, 0, 0)
+        self.workspaces = Workspaces()
         is_one_block = len(binned.blocks) == 1 and isinstance(first, DenseBlock)
         if is_one_block and (codes := self.copies[0].codes).strides[0] <= LINE < CACHED_BYTES < codes.nbytes:
             # One read from memory brings all of a row's codes, so even a forest is best served by rows.
@@ -125,14 +123,58 @@ class CpuEngine(ArrayEngine):
         is_small = level.sizes <= max(most, min(most * n_blocks, share))
         return (is_small | (self.plan.draws.per_node > 0)) & (level.n_classes <= MANY_CLASSES)
 
-    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> list[Trees]:
+    def finish(
+        self,
+        level: Level,
+        roots: Roots,
+        done: Callable[[int], None] | None = None,
+        splits: Records = NO_SPLITS,
+    ) -> list[Trees]:
         def fitted(growing: Growing, n_trees: int) -> Trees:
             trees, sums = grown_trees(growing)
             if done:
                 done(n_trees)
             return trees if level.weights is None else weighed(trees, level.objective, Sums(*sums.T.copy()))
 
-        return self.grow(level, roots, NO_SPLITS, None, fitted)
+        return self.grow(level, roots, splits.ravel(), None, fitted)
+
+    def finish_from(self, level: Level, roots: Roots, splits: Records) -> Trees | None:
+        suits = level.n_classes.max() <= MANY_CLASSES
+        return concatenate(self.finish(level, roots, None, splits.copy())) if suits else None
+
+    def best_splits(self, level: Level, blocks: Iterable[Block] | None = None) -> Records:
+        if blocks or not self.is_small(level):
+            return super().best_splits(level, blocks)
+        return self.search(level, np.arange(len(level)), 0, len(self.position), no_splits(len(level)))
+
+    def every_split(self, level: Level) -> Records:
+        if not self.is_small(level):
+            return super().every_split(level)
+        d = len(self.position)
+        return self.search(level, np.arange(len(level)), 0, d, no_splits(len(level), d))
+
+    def splits_of(self, level: Level, nodes: NDArray[np.intp], columns: NDArray[np.intp]) -> Records:
+        return self.search(
+            level, nodes, self.position[columns], self.position[columns] + 1, no_splits(len(nodes))
+        )
+
+    def is_small(self, level: Level) -> bool:
+        return not self.is_stored and len(level.rows) * len(self.position) <= SUBTREE_CELLS
+
+    def search(self, level: Level, nodes: NDArray[np.intp], start: Any, stop: Any, out: Records) -> Records:
+        """On this thread, each of these nodes' best split in a range of positions, or each column's."""
+        jobs, n_rows, n_classes = (
+            np.full((len(nodes), 5), -1),
+            int(level.sizes.max()),
+            int(level.n_classes.max()),
+        )
+        jobs[:, 0], jobs[:, 1], jobs[:, 2], jobs[:, 3] = np.arange(len(nodes)), nodes, start, stop
+        space = workspace_for(
+            self.workspaces, n_rows, capacity_to_list(n_rows, self.n_codes, n_classes), n_classes
+        )
+        output = SplitOutput(out.ravel(), space.moved, out.shape[1] * (out.ndim > 2), N_FIELDS)
+        search_jobs(level_search(level, level.nodes, self.columns, space), output, jobs, NO_TABLES)
+        return out
 
     def score_subsets(self, level: Level, records: Records) -> None:
         records[:, SCORE] = LOWEST  # so that they count as splits
@@ -152,13 +194,8 @@ class CpuEngine(ArrayEngine):
             first_class=offsets(trees.n_classes[is_child]),
             known_sums=level.weights and Sums(*sums[:, counts]),
         )
-        return [
-            Step(
-                level.paths,
-                weighed(trees, level.objective, Sums(*sums)) if level.weights else trees,
-                children,
-            )
-        ]
+        trees = weighed(trees, level.objective, Sums(*sums)) if level.weights else trees
+        return [Step(level.paths, trees, children)]
 
     def grow(
         self, level: Level, roots: Roots, splits: Records, rows: Any, use: Callable[[Growing, int], Any]

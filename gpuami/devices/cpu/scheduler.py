@@ -25,7 +25,7 @@ from gpuami.devices.level import Level
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.threads import run_tasks
-from gpuami.rules.common import N_FIELDS, Nodes
+from gpuami.rules.common import N_FIELDS, Array, Nodes
 
 SMALLEST_TASK = 1 << 16  # cells; waking a thread costs about as much
 LARGEST_TASK = 1 << 27  # so that an interrupt is heeded
@@ -37,7 +37,8 @@ CACHED_PER_COLUMN = 16
 NO_COLUMNS = np.empty(0, np.int64)
 
 Jobs = NDArray[np.int64]  # a row for each: (its number, node, first position, end)
-Run = Callable[[Jobs, Callable[[NDArray[np.int32]], SplitOutput]], None]
+OutputWith = Callable[[NDArray[np.int32]], SplitOutput]  # is given the scan's scratch space
+Run = Callable[[Jobs, OutputWith], None]
 
 
 def entries(block: SparseBlock, level: Level) -> sparse_rows.Entries:
@@ -90,10 +91,10 @@ class Scheduler:
 
         nodes = with_small_cache(level, CACHED_PER_COLUMN * n_columns) if len(tables) else level.nodes
 
-        def cut(fraction: NDArray[Any]) -> NDArray[Any]:
+        def cut(fraction: Array) -> Array:
             return np.minimum(np.rint(fraction * n_grains).astype(np.int64) * grain, n_columns)
 
-        def search(jobs: Jobs, output_with: Callable[[NDArray[np.int32]], SplitOutput]) -> None:
+        def search(jobs: Jobs, output_with: OutputWith) -> None:
             node = jobs[:, 1]
             sizes, n_classes = level.sizes[node], level.n_classes[node]
             n_rows, most_classes = int(sizes.max()), int(n_classes.max())
@@ -105,7 +106,7 @@ class Scheduler:
             given = level_search(level, nodes, description, space)
             search_jobs(given, output_with(space.moved), np.column_stack([jobs, start]), tables)
 
-        def run(jobs: Jobs, output_with: Callable[[NDArray[np.int32]], SplitOutput]) -> None:
+        def run(jobs: Jobs, output_with: OutputWith) -> None:
             compared = is_compared[jobs[:, 1]]
             if compared.any():
                 space = workspace_for(self.workspaces, 0, 0, int(level.n_classes[is_compared].max()))
@@ -131,10 +132,10 @@ class Scheduler:
         n_keys = np.where(is_tabled, np.minimum(stored, cells), stored)
         listed = min(int(level.sizes.max()), int(np.diff(block.first_bin).max()) * n_classes)
 
-        def cut(fraction: NDArray[Any]) -> NDArray[Any]:
+        def cut(fraction: Array) -> Array:
             return np.where(fraction < 1, np.searchsorted(block.share_before, fraction), len(block.columns))
 
-        def run(jobs: Jobs, output_with: Callable[[NDArray[np.int32]], SplitOutput]) -> None:
+        def run(jobs: Jobs, output_with: OutputWith) -> None:
             node, own = jobs[:, 1], self.key_space
             own.fit(int((cells * is_tabled)[node].max()), int(n_keys[node].max()))
             space = workspace_for(self.workspaces, 0, listed, n_classes)._replace(sort=own.sort)

@@ -42,7 +42,16 @@ from gpuami.rules.common import (
     Objective,
     Split,
 )
-from gpuami.rules.criteria import LEAST_ROOM, Children, Gain, Parent, follows_direction, term, two_way_gain
+from gpuami.rules.criteria import (
+    LEAST_ROOM,
+    Children,
+    Gain,
+    Parent,
+    follows_direction,
+    least_leaf,
+    term,
+    two_way_gain,
+)
 from gpuami.rules.expectation import LN2, SMALL_NODE, child_expected_mi
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import Cut, Pair, is_better, is_out_of_reach, scored_split
@@ -145,7 +154,7 @@ def bound_lanes(search: Search, parent: Parent, n_lanes: int) -> float:
     if objective.normaliser == PER_ROW:
         slope, base = 0.0, float(parent.size)
     whole, before = rough_x_log_x(fill(float32(parent.size))), parent.purity / objective.unit
-    margin, least = rounding_margin(search, parent), objective.min_samples_leaf
+    margin, least = rounding_margin(search, parent), least_leaf(objective, parent)
     least_room, top = 0.0 if parent.scale == 1.0 else LEAST_ROOM, fill(-inf)
     for lane in range(0, n_lanes, LANES):
         left_size = load(screen.left_size, lane)
