@@ -12,9 +12,10 @@ from gpuami import exports
 from gpuami.api import predict
 from gpuami.estimators import hyperparameters
 from gpuami.estimators.base import HARDWARE, Classifier
-from gpuami.tree.baseline import trimmed
+from gpuami.tree.baseline import trimmed, with_fewest_ranks
 from gpuami.tree.file import load_model
 from gpuami.tree.paths import path_matrix
+from gpuami.tree.routing import MOST_TABLED_CLASSES
 
 NOTEBOOK_NODES = 31
 
@@ -96,6 +97,16 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         return float("nan") if accuracy is None else accuracy
 
     @property
+    def oob_decision_function_(self) -> NDArray[np.float64]:
+        """Each training row's probabilities, from the trees that did not draw it; NaN if all did."""
+        if (votes := self._model.out_of_bag_votes) is None:
+            raise AttributeError(
+                "There is no oob_decision_function_: it needs oob_score=True and at most "
+                f"{MOST_TABLED_CLASSES} classes, and a model file does not keep it."
+            )
+        return votes
+
+    @property
     def min_samples_split_(self) -> int | None:
         """The rows that a node needed to be split."""
         return self._model.least_split
@@ -109,10 +120,9 @@ class AMIForestClassifier(hyperparameters.AMIForest, Classifier):
         params["min_samples_split"] = settings["min_samples_split"] = forest.least_split or 2
         if self.class_weight == "balanced_subsample":  # to a tree, its sample is all the rows
             params["class_weight"] = settings["class_weight"] = "balanced"
-        single = replace(
-            forest, algorithm="ami", params=params, out_of_bag_accuracy=None, earned=None, baseline=None
-        )
-        trees = (trimmed(replace(single, trees=tree)) for tree in forest.trees)
+        of_forests: Any = dict.fromkeys(["out_of_bag_accuracy", "out_of_bag_votes", "earned", "least_split"])
+        single = replace(forest, algorithm="ami", params=params, baseline=None, **of_forests)
+        trees = (trimmed(with_fewest_ranks(replace(single, trees=tree))) for tree in forest.trees)
         return [AMITreeClassifier(**settings, prune=False)._adopt(tree) for tree in trees]
 
     def apply(self, X: Any) -> NDArray[np.int32]:

@@ -5,18 +5,19 @@ a row ends in each tree, and the probabilities are looked up from those nodes: t
 are float32, which would not reproduce `predict`.
 """
 
-import math
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuami.data.labels import label_text
-from gpuami.data.spelling import matcher
+from gpuami.data.schema import Schema
+from gpuami.data.spelling import UNSEEN, matcher
 from gpuami.devices.trees import Trees
-from gpuami.exports.wording import below, branches_of, with_names
+from gpuami.exports.ranks import lookup_tree
+from gpuami.exports.wording import with_names
 from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
@@ -43,12 +44,10 @@ def to_onnx(model: Model, *, feature_names: Iterable[Any] | None = None) -> "Mod
         raise ValueError("this model is too large for an ONNX file; train fewer or smaller trees")
     used = model.columns if len(model.columns) else np.zeros(1, np.intp)  # an input must give the row count
     features, bits = _read(graph, model, used.tolist())
-    trees = replace(model.trees, branches=branches_for(model.trees, model.schema, bits))
-    ends = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **_ensemble(trees, used))
-    nodes = graph.add("Add", graph.cast(ends, np.int64), first[:-1])
+    nodes = _route(graph, features, model.trees, model.schema, bits, used)
     by_tree = graph.add("Gather", np.concatenate([shares for _, shares in model.tree_outputs()]), nodes)
     total = graph.add("ReduceSum", by_tree, np.array([1], np.int64), keepdims=0)
-    probabilities = graph.add("Div", total, np.array(len(trees), np.float64), output=OUTPUTS[1])
+    probabilities = graph.add("Div", total, np.array(len(model.trees), np.float64), output=OUTPUTS[1])
     labels = _labels(model)
     graph.add("Gather", labels, graph.add("ArgMax", probabilities, axis=1, keepdims=0), output=OUTPUTS[0])
     return graph.finish((labels.dtype, ["n"]), (np.float64, ["n", len(labels)]))
@@ -113,12 +112,12 @@ class _Graph:
 
 
 def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray]:
-    """The `used` columns as doubles, shape (n, len(used)), and the bits that each column comes in."""
+    """The `used` columns as doubles or ranks, shape (n, len(used)), and the bits that each comes in."""
     schema, bits = model.schema, model.schema.bits.clip(min=32)
     if schema.names is None:
         bits[:] = bits.max()
         matrix = graph.input("X", object if schema.vocabularies else f"float{bits[0]}", schema.n_columns)
-        if not schema.vocabularies:
+        if not (schema.vocabularies or model.orders):
             return graph.cast(graph.add("Gather", matrix, np.array(used, np.int64), axis=1), np.float64), bits
         columns = [graph.add("Gather", matrix, np.array([j], np.int64), axis=1) for j in used]
     else:
@@ -126,6 +125,7 @@ def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray
         columns = [graph.input(schema.name(j), dtype, 1) for j, dtype in zip(used, types, strict=True)]
     numbers = []
     for position, column in zip(used, columns, strict=True):
+        order = model.orders.get(position)
         if position in schema.vocabularies:  # text becomes its position there, or NaN if it means no value
             known, codes = matcher(schema, position), dict.fromkeys(MISSING_TEXTS, np.nan)
             for code, word in enumerate(known.vocabulary):
@@ -134,9 +134,21 @@ def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray
             # The operator gives no doubles, so it gives a position in an array of them.
             keys: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(range(len(codes)))}
             found = graph.add("ai.onnx.ml.LabelEncoder", column, default_int64=len(codes), **keys)
-            column = graph.add("Gather", np.array([*codes.values(), -1], np.float64), found)
+            values = np.array([*codes.values(), UNSEEN], np.float64)
+            column = graph.add("Gather", order.ranks_of(values) if order else values, found)
+        elif order:
+            (tree, ranks), own = lookup_tree(position, order), np.array([position])
+            ends = _route(graph, graph.cast(column, np.float64), tree, schema, bits, own)
+            column = graph.add("Gather", ranks, ends)
         numbers.append(graph.cast(column, np.float64))
     return graph.add("Concat", *numbers, axis=1), bits
+
+
+def _route(graph: _Graph, features: str, trees: Trees, schema: Schema, bits: Any, used: np.ndarray) -> str:
+    """The node at which each row ends in each tree, shape (n, n_trees)."""
+    trees = replace(trees, branches=branches_for(trees, schema, bits))
+    ends = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **_ensemble(trees, used))
+    return graph.add("Add", graph.cast(ends, np.int64), trees.first_node[:-1])
 
 
 def _labels(model: Model) -> np.ndarray:
@@ -147,98 +159,86 @@ def _labels(model: Model) -> np.ndarray:
     return np.array(list(map(label_text, model.classes)), object)
 
 
-class _Test(NamedTuple):
-    """Whether a feature is at most `threshold`. Its outcomes are positions in the tree's list of nodes."""
-
-    feature: int = 0
-    threshold: float = 0.0
-    if_true: int = 0
-    if_false: int = 0
-    nan_is_true: bool = False
-
-
-def _ensemble(forest: Trees, used: np.ndarray) -> dict[str, Any]:
-    """The operator takes the `used` columns. Its target i is the node at which a row ends in tree i."""
-    trees = [_binary_nodes(tree, used) for tree in forest]
-    nodes = [(t, i, node) for t, tree in enumerate(trees) for i, node in enumerate(tree)]
-    leaves = [(t, i, node) for t, i, node in nodes if isinstance(node, int)]
-    tests = [node if isinstance(node, _Test) else _Test() for _, _, node in nodes]
-    return {
-        "n_targets": len(trees),
-        "nodes_treeids": [t for t, _, _ in nodes],
-        "nodes_nodeids": [i for _, i, _ in nodes],
-        "nodes_modes": ["BRANCH_LEQ" if isinstance(node, _Test) else "LEAF" for _, _, node in nodes],
-        "nodes_featureids": [test.feature for test in tests],
-        "nodes_values_as_tensor": np.array([test.threshold for test in tests], np.float64),
-        "nodes_truenodeids": [test.if_true for test in tests],
-        "nodes_falsenodeids": [test.if_false for test in tests],
-        "nodes_missing_value_tracks_true": [int(test.nan_is_true) for test in tests],
-        "target_treeids": [t for t, _, _ in leaves],
-        "target_ids": [t for t, _, _ in leaves],
-        "target_nodeids": [i for _, i, _ in leaves],
-        "target_weights_as_tensor": np.array([end for _, _, end in leaves], np.float64),
-    }
+def _may_lack(trees: Trees) -> NDArray[np.bool_]:
+    """Whether a row that lacks a node's column can reach it: not if a split above sent it elsewhere."""
+    may_lack = np.ones(trees.n_nodes, bool)
+    passed: NDArray[Any]
+    nodes = passed = np.flatnonzero((trees.column != LEAF) & (trees.parent >= 0))
+    while len(nodes):
+        above = trees.parent[passed]
+        is_same = trees.column[above] == trees.column[nodes]
+        may_lack[nodes[is_same & (trees.branches.missing[above] != passed)]] = False
+        goes_on = may_lack[nodes] & (trees.parent[above] >= 0)
+        nodes, passed = nodes[goes_on], above[goes_on]
+    return may_lack
 
 
-def _segments(tree: Trees, node: int) -> list[tuple[float, int]]:
-    """The upper end and the child, or `STOP`, of each segment into which a split cuts the number line."""
-    segments, missing, next_low = [], int(tree.branches.missing[node]), -math.inf
-    for low, high, child in branches_of(tree, node):
-        if low > next_low:
-            segments.append((below(low), STOP))
-        segments.append((high, child))
-        next_low = math.nextafter(high, math.inf)
-    if segments[-1][0] < math.inf:
-        segments.append((math.inf, STOP))
-    if missing not in [child for _, child in segments]:
-        segments.append((math.nan, missing))  # only NaN fails "at most infinity"
-    return segments
+def _segments(trees: Trees) -> list[NDArray[Any]]:
+    """The node, the lower end, and the child or `STOP`, of each segment into which a split cuts the numbers.
 
-
-def _binary_nodes(tree: Trees, used: np.ndarray) -> list[Any]:
-    """A `_Test` for each inner node, and for each leaf the original node that its rows end at.
-
-    A split becomes a binary search over its segments. Several may share a child, and copying its subtree for
-    each would take exponential space, so they point to one copy. ONNX Runtime allows that only on the true
-    side of a test.
+    Missing values take any segment of their child, or else a last one, which starts at NaN. Where branches
+    share a child, even the empty gaps between them are kept, so that the branches are the odd segments.
     """
-    nodes, places, pending = list[Any](), dict[int, int](), list[int]()
-    is_leaf = (tree.column == LEAF).tolist()
+    (first, low, high, child, missing), n = trees.branches, trees.n_nodes
+    node = np.arange(n).repeat(np.diff(first))
+    shares = np.bincount(node, np.bincount(child, minlength=1)[child] > 1, n) > 0
+    is_bounded = np.bincount(node, low == -np.inf, n) == 0
+    (starts,) = (((trees.column != LEAF) | (trees.parent < 0)) & (is_bounded | shares)).nonzero()
+    with np.errstate(over="ignore"):
+        after = np.nextafter(high, np.inf)
+    has_gap = (high < np.inf) & (shares[node] | (np.diff(node, append=n) > 0) | (np.roll(low, -1) > after))
+    is_kept = np.column_stack([np.ones_like(has_gap), has_gap])
+    pairs = (node, node), (low, after), (child, np.full_like(child, STOP))
+    branches = (np.column_stack(pair)[is_kept] for pair in pairs)
+    firsts = starts, np.full(len(starts), -np.inf), np.full(len(starts), STOP)
+    node, low, child = map(np.append, firsts, branches)
+    is_placed = np.bincount(node, child == missing[node], n) > 0
+    (lasts,) = ((trees.column != LEAF) & ~is_placed & ((missing != STOP) | _may_lack(trees))).nonzero()
+    found = list(map(np.append, (node, low, child), (lasts, np.full(len(lasts), np.nan), missing[lasts])))
+    return [each[found[0].argsort(kind="stable")] for each in found]
 
-    def append(node: _Test | int) -> int:
-        nodes.append(node)
-        return len(nodes) - 1
 
-    def place(node: int) -> int:
-        """A new leaf, or the one place of a split, which is filled in later."""
-        if not is_leaf[node] and node not in places:
-            places[node] = append(_Test())
-            pending.append(node)
-        return append(node) if is_leaf[node] else places[node]
+def _ensemble(trees: Trees, used: NDArray[Any]) -> dict[str, Any]:
+    """The operator takes the `used` columns. Its target i is the node at which a row ends in tree i.
 
-    def split(node: int) -> _Test:
-        feature = int(used.searchsorted(tree.column[node]))
-        ends, children = zip(*_segments(tree, node), strict=True)
-        missing, n_uses = children.index(tree.branches.missing[node]), Counter(children)
+    A split becomes a binary search, in which test i asks whether a value reaches the split's segment i. It
+    starts at the highest power of two, and each step is half of the last one. So odd segments are on the true
+    side of a test, which is the only one from which ONNX Runtime lets several tests lead to one subtree.
+    """
 
-        def search(start: int, stop: int) -> _Test:
-            middle = (start + stop) // 2
-            sides = side(start, middle, True), side(middle, stop, False)
-            return _Test(feature, ends[middle - 1], *sides, missing < middle)
+    def highest_bit(numbers: NDArray[Any]) -> NDArray[Any]:
+        return (1 << np.frexp(numbers)[1]) >> 1
 
-        def side(start: int, stop: int, is_true: bool) -> int:
-            if stop - start > 1:
-                return append(search(start, stop))
-            if (child := children[start]) == STOP:
-                return append(node)
-            if is_true or n_uses[child] == 1 or is_leaf[child]:
-                return place(child)
-            return append(_Test(feature, math.inf, place(child), append(node), True))
+    # Until they are put in order, a segment's test has its number, and its leaf has that plus n.
+    node, low, child = _segments(trees)
+    first, at = node.searchsorted(np.arange(trees.n_nodes + 1)), np.arange(n := len(node))
+    entry = first[:-1] + np.where(np.diff(first) > 1, highest_bit(np.diff(first) - 1), n)
+    i, end = at - first[node], np.where(child == STOP, node, child)
+    has_leaf = (child == STOP) | (trees.column[end] == LEAF)
+    outcome, down = np.where(has_leaf, at + n, entry[end]), (i & -i) // 2
+    up, for_missing = np.minimum(down, highest_bit(first[node + 1] - 1 - at)), np.zeros(trees.n_nodes, int)
+    np.maximum.at(for_missing, node, at * (child == trees.branches.missing[node]))
 
-        return search(0, len(ends))
-
-    place(0)
-    while pending:
-        node = pending.pop()
-        nodes[places[node]] = split(node)
-    return nodes
+    # Each tree's lie together, and are numbered from its root.
+    tree = trees.first_node.searchsorted(node, "right") - 1
+    (listed,) = np.append(i > 0, has_leaf).nonzero()
+    listed = listed[np.lexsort([~np.isin(listed, entry[trees.first_node[:-1]]), tree[listed % n]])]
+    own, is_test, number = listed % n, listed < n, np.zeros(2 * n, int)
+    number[listed] = np.arange(len(listed)) - tree[own].searchsorted(tree[own])
+    of_tests = {
+        "nodes_featureids": used.searchsorted(trees.column[node]),
+        "nodes_truenodeids": number[np.where(up, at + up, outcome)],
+        "nodes_falsenodeids": number[np.where(down, at - down, outcome[at - 1])],
+        "nodes_missing_value_tracks_true": 1 * (for_missing[node] >= at),
+    }
+    return {name: (values[own] * is_test).tolist() for name, values in of_tests.items()} | {
+        "n_targets": len(trees),
+        "nodes_treeids": tree[own].tolist(),
+        "nodes_nodeids": number[listed].tolist(),
+        "nodes_modes": np.where(is_test, b"BRANCH_GTE", b"LEAF").tolist(),
+        "nodes_values_as_tensor": np.where(is_test, low[own], 0),
+        "target_treeids": tree[has_leaf].tolist(),
+        "target_ids": tree[has_leaf].tolist(),
+        "target_nodeids": number[n:][has_leaf].tolist(),
+        "target_weights_as_tensor": (end - trees.first_node[tree])[has_leaf].astype(np.float64),
+    }

@@ -3,13 +3,12 @@
 import math
 import sys
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -145,6 +144,13 @@ class NumberColumn(SqlColumn):
         return " AND ".join(f"{self.value} {end}" for end in ends)
 
 
+class RankColumn(NumberColumn):
+    """The ranks that the query has looked up, which need no cast and no check."""
+
+    def __post_init__(self) -> None:
+        self.value, self._may_be_narrower = self.name, False
+
+
 class DateColumn(SqlColumn):
     """Dates and times, compared to the microsecond. A time without a zone counts as UTC."""
 
@@ -215,11 +221,15 @@ class TextColumn(SqlColumn):
 
 
 def tested_columns(model: Model, dialect: Dialect) -> dict[int, SqlColumn]:
-    schema, (_, lows, highs, _, _), found = model.schema, model.trees.branches, defaultdict[int, Any](list)
+    schema, (_, lows, highs, _, _) = model.schema, model.trees.branches
+    found = {j: list[Interval]() for j in model.columns.tolist()}
     for j, low, high in zip(model.trees.branch_columns.tolist(), lows.tolist(), highs.tolist(), strict=True):
         found[j].append((low, high))
-    kinds = {Kind.DATE: DateColumn, Kind.TEXT: TextColumn}
-    return {j: kinds.get(schema.kinds[j], NumberColumn)(dialect, schema, j, found[j]) for j in sorted(found)}
+    by_kind = {Kind.DATE: DateColumn, Kind.TEXT: TextColumn}
+    kinds = {
+        j: RankColumn if j in model.orders else by_kind.get(schema.kinds[j], NumberColumn) for j in found
+    }
+    return {j: kinds[j](dialect, schema, j, intervals) for j, intervals in found.items()}
 
 
 @np.errstate(over="ignore")

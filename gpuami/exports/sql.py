@@ -25,7 +25,8 @@ from numpy.typing import NDArray
 from gpuami.devices.trees import Trees
 from gpuami.exports.dialects import Dialect, dialect_named
 from gpuami.exports.predicates import chain, tested_columns
-from gpuami.exports.wording import child_conditions, class_texts, leaves_below, with_names
+from gpuami.exports.ranks import lookup_tree
+from gpuami.exports.wording import child_conditions, class_texts, leaves_below, with_names, with_ranks
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
 
@@ -61,6 +62,8 @@ def to_sql(
     _check_names(writer, proba_names, proba_names)
     source = ".".join(map(writer.name, table.split(".") if isinstance(table, str) else table))
     kept = [writer.name(str(name)) for name in ([keep] if isinstance(keep, str) else keep)]
+    if model.orders:
+        model, source = _look_up_ranks(model, writer, source, kept)
     select = _select_forest if model.algorithm == "forest" else _select_tree
     return select(model, writer, source, kept, list(map(writer.name, proba_names)))
 
@@ -71,6 +74,23 @@ def _check_names(dialect: Dialect, names: list[str], used: Iterable[str]) -> Non
     for name in used:
         if counts[fold(name)] > 1:
             raise ValueError(f"SQL cannot tell column {name!r} from another that differs only in case")
+
+
+def _look_up_ranks(model: Model, dialect: Dialect, source: str, kept: list[str]) -> tuple[Model, str]:
+    """A subquery with ranks for the columns that have an order, and the model that tests its columns."""
+    plain = (dialect.name(model.schema.name(j)) for j in model.columns.tolist() if j not in model.orders)
+    passed, names = {name.lower() if dialect.ignores_case else name: name for name in [*kept, *plain]}, {}
+    selected = [f"t.{name}" for name in passed.values()]
+    for column, order in model.orders.items():
+        names[column] = f"rank_{column}"
+        while dialect.name(names[column]) in passed:
+            names[column] += "_"
+        tree, ranks = lookup_tree(column, order)
+        cases = _Cases(replace(model, trees=tree, orders={}), dialect)
+        literals = [*(f"{rank:.0f}" for rank in ranks[:-1]), "NULL"]
+        selected.append(f"{cases.write(tree, literals)} AS {dialect.name(names[column])}")
+    subquery = f"(SELECT {', '.join(selected)}\nFROM {source} AS t{dialect.no_inlining})"
+    return with_ranks(model, names), subquery
 
 
 def _select_tree(model: Model, dialect: Dialect, source: str, kept: list[str], proba: list[str]) -> str:

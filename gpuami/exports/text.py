@@ -16,10 +16,12 @@ from gpuami.devices.trees import Trees
 from gpuami.exports.wording import (
     Condition,
     child_conditions,
+    child_texts,
     class_texts,
     leaves_below,
     printable,
     with_names,
+    with_ranks,
 )
 from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
@@ -28,6 +30,7 @@ Limit = int | None
 _FEW_CHILDREN = 8  # if not all of a node's children fit, at most this many of the largest are shown
 _MAX_INDENT = 32  # deeper lines state their depth instead, so that the text does not grow quadratically
 _TOP_COLUMNS = 10
+MOST_LISTED = 20  # values of a set
 
 
 class Heading(NamedTuple):
@@ -54,12 +57,12 @@ def outline(model: Model, max_depth: Limit, max_nodes: Limit, *cut: Limit) -> It
     pending, position = [Heading(0, -1, 0, "all rows")], 0
     while pending:
         yield (heading := pending.pop())
-        tests = {} if heading.node is None else child_conditions(model.tree, model.schema, heading.node)
+        tests = {} if heading.node is None else child_texts(model, heading.node, *cut)
         place, position = (position, heading.depth + 1), position + 1
         if hidden := sum(leaves[child] for child in tests if child not in shown):
             pending.append(Heading(None, *place, f"... {counted(hidden, 'more leaf', 'more leaves')}"))
         for child in filter(shown.__contains__, reversed(tests)):
-            pending.append(Heading(child, *place, tests[child].describe(model.schema, *cut)))
+            pending.append(Heading(child, *place, tests[child]))
 
 
 def _shown(tree: Trees, max_depth: Limit, max_nodes: Limit) -> range | set[int]:
@@ -138,7 +141,7 @@ class NodeTexts:
 def to_text(
     model: Model,
     max_depth: Limit = None,
-    max_values: Limit = 20,
+    max_values: Limit = MOST_LISTED,
     *,
     feature_names: Iterable[Any] | None = None,
     positive: Any = None,
@@ -192,10 +195,22 @@ def _forest_summary(model: Model) -> str:
 def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str:
     """One if-then rule a leaf, with the tests on each column merged into one.
 
-    Support is the leaf's training rows, and confidence the probability that it gives its class.
+    Support is the leaf's training rows, and confidence the probability that it gives its class. A long set
+    from a column's order is given by its ranks, which are listed once, after the rules.
     """
     model = with_names(model, feature_names)
-    texts, rules = NodeTexts(model), []
+    ranked = with_ranks(model, {j: f"rank({model.schema.name(j)})" for j in model.orders}).schema
+    texts, rules, by_rank = NodeTexts(model), [], set[int]()
+
+    def describe(test: Condition) -> str:
+        if test.column not in model.orders:
+            return test.describe(model.schema)
+        listed, is_negated = test.categories(model.orders[test.column])
+        if len(listed.intervals) <= MOST_LISTED:
+            return listed.describe(model.schema, negated=is_negated)
+        by_rank.add(test.column)
+        return test.describe(ranked)
+
     pending: list[tuple[int, dict[int, Condition], dict[int, str]]] = [(0, {}, {})]
     while pending:
         node, merged, words = pending.pop()
@@ -203,7 +218,7 @@ def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str
         for child, test in reversed(children.items()):
             if test.column in merged:
                 test = test.intersect(merged[test.column])
-            text = test.describe(model.schema)
+            text = describe(test)
             if len(test.ranges) + bool(test.points) + test.missing > 1:
                 text = f"({text})"
             pending.append((child, merged | {test.column: test}, words | {test.column: text}))
@@ -213,6 +228,12 @@ def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str
                 f"  (support {texts.support[node]:,}, confidence {percent(texts.confidence[node])}"
                 f"{texts.weights_note(node)})"
             )
+    for column in sorted(by_rank):
+        order, name = model.orders[column], printable(ranked.name(column))
+        for rank in np.unique(order.ranks).tolist():
+            listed, _ = Condition(column, [(rank, rank)], False).categories(order)
+            rules.append(f"{name} = {rank} for {listed.describe(model.schema)}")
+        rules.append(f"{name} = {order.others} for any other value")
     return "\n".join(rules)
 
 
@@ -234,8 +255,7 @@ def explain(
 
     @cache
     def tests(node: int) -> dict[int, str]:
-        conditions = child_conditions(model.tree, model.schema, node)
-        return {child: test.describe(model.schema) for child, test in conditions.items()}
+        return child_texts(model, node, MOST_LISTED if model.tree.column[node] in model.orders else None)
 
     @cache
     def path(node: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from gpuami.data.schema import Kind, Schema
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
+from gpuami.tree.orders import Order
 
 Interval = tuple[float, float]
 ANY_VALUE = [(-math.inf, math.inf)]
@@ -75,8 +76,19 @@ def with_names(model: Model, names: Iterable[Any] | None) -> Model:
     return replace(model, schema=replace(model.schema, names=texts))
 
 
+def with_ranks(model: Model, names: dict[int, str]) -> Model:
+    """The model of a table in which the columns that have orders hold their ranks, under these `names`."""
+    schema, kinds = model.schema, model.schema.kinds.copy()
+    kinds[list(model.orders)] = Kind.NUMBER
+    renamed = [names.get(j) or schema.name(j) for j in range(schema.n_columns)] if names else schema.names
+    return replace(model, schema=replace(schema, names=renamed, kinds=kinds))
+
+
 class Condition(NamedTuple):
-    """A column's value lies in one of some closed, ascending intervals or, if `missing`, is missing."""
+    """A column's value lies in one of some closed, ascending intervals or, if `missing`, is missing.
+
+    Where the model has an order for the column, the intervals are of ranks.
+    """
 
     column: int
     intervals: list[Interval]
@@ -101,10 +113,26 @@ class Condition(NamedTuple):
             i, j = i + (ours[i][1] == high), j + (theirs[j][1] == high)
         return Condition(self.column, shared, self.missing and other.missing)
 
-    def describe(self, schema: Schema, max_values: int | None = None, width: int | None = None) -> str:
+    def categories(self, order: Order, reaching: "Condition | None" = None) -> tuple["Condition", bool]:
+        """The categories whose ranks pass, and False; or if unseen ones pass, those that fail, and True.
+
+        Only those count that passed the tests above, which are merged in `reaching`.
+        """
+        ranks = np.append(order.ranks, order.others)
+        passes, reaches = (
+            sum(((low <= ranks) & (ranks <= high) for low, high in intervals), np.zeros(len(ranks))) > 0
+            for intervals in (self.intervals, reaching.intervals if reaching else ANY_VALUE)
+        )
+        is_negated = bool(passes[-1] and reaches[-1])
+        values = order.values[(reaches & (passes != is_negated))[:-1]].tolist()
+        return self._replace(intervals=list(zip(values, values, strict=True))), is_negated
+
+    def describe(
+        self, schema: Schema, max_values: int | None = None, width: int | None = None, negated: bool = False
+    ) -> str:
         """In words, listing at most `max_values` values and cutting users' text to `width` characters."""
         name = printable(schema.name(self.column), width)
-        if self.intervals == ANY_VALUE:
+        if self.intervals == ([] if negated else ANY_VALUE):
             return f"{name} is anything" if self.missing else f"{name} is not missing"
         if not self.intervals and self.missing:
             return f"{name} is missing"
@@ -122,24 +150,18 @@ class Condition(NamedTuple):
                 parts.append(f"{show(below(low))} < {name} <= {show(high)}")
         points = self.points
         if len(points) == 1:
-            parts.append(f"{name} = {show(points[0])}")
+            parts.append(f"{name} {'!' * negated}= {show(points[0])}")
         elif points or not parts:
             listed = [show(point) for point in points[:max_values]]
             if len(listed) < len(points):
                 listed.append(f"... {len(points) - len(listed):,} more")
-            parts.append(f"{name} in {{{', '.join(listed)}}}")
+            parts.append(f"{name} {'not ' * negated}in {{{', '.join(listed)}}}")
         return " or ".join(parts) + (" or missing" if self.missing else "")
 
 
 def below(value: float) -> float:
     """The next double down: the threshold that an interval starting at `value` lies above."""
     return math.nextafter(value, -math.inf)
-
-
-def branches_of(tree: Trees, node: int) -> Iterator[tuple[float, float, int]]:
-    """The lower end, the upper end and the child of each of a node's intervals, ascending."""
-    first, *arrays, _ = tree.branches
-    return zip(*(array[first[node] : first[node + 1]].tolist() for array in arrays), strict=True)
 
 
 def child_conditions(tree: Trees, schema: Schema, node: int) -> dict[int, Condition]:
@@ -150,13 +172,32 @@ def child_conditions(tree: Trees, schema: Schema, node: int) -> dict[int, Condit
     column = int(tree.column[node])
     is_boolean = int(schema.kinds[column]) == Kind.BOOLEAN
     intervals: dict[int, list[Interval]] = {child: [] for child in children}
-    for low, high, child in branches_of(tree, node):
+    first, *arrays, missing = tree.branches
+    for low, high, child in zip(
+        *(each[first[node] : first[node + 1]].tolist() for each in arrays), strict=True
+    ):
         if is_boolean and [(low, high)] != ANY_VALUE:  # "= True" says more than "> 0.5"
             intervals[child] += [(value, value) for value in (0.0, 1.0) if low <= value <= high]
         else:
             intervals[child].append((low, high))
-    missing = int(tree.branches.missing[node])
-    return {child: Condition(column, intervals[child], child == missing) for child in children}
+    return {child: Condition(column, intervals[child], child == int(missing[node])) for child in children}
+
+
+def child_texts(model: Model, node: int, max_values: int | None, width: int | None = None) -> dict[int, str]:
+    """The same in words, for a single tree. Ranks are spelled out as the categories that reach the node."""
+    tree, schema = model.tree, model.schema
+    tests, column, texts = child_conditions(tree, schema, node), int(tree.column[node]), {}
+    if column not in model.orders:
+        return {child: test.describe(schema, max_values, width) for child, test in tests.items()}
+    reaching = Condition(column, ANY_VALUE, True)
+    while (parent := tree.parent[node]) >= 0:
+        if tree.column[parent] == column:
+            reaching = reaching.intersect(child_conditions(tree, schema, parent)[node])
+        node = parent
+    for child, test in tests.items():
+        listed, is_negated = test.categories(model.orders[column], reaching)
+        texts[child] = listed.describe(schema, max_values, width, is_negated)
+    return texts
 
 
 def leaves_below(tree: Trees) -> list[int]:

@@ -129,11 +129,17 @@ def count_categories(
     return found, sizes, bins == OTHER
 
 
+def with_fewest_ranks(model: Model) -> Model:
+    """With only the orders that its trees test, and only the ranks that they tell apart."""
+    if not model.orders:
+        return model
+    trees, orders = coarsened(model.trees, model.orders, model.schema.n_columns)
+    return replace(model, trees=trees, orders=orders)
+
+
 def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], NDArray[Any]]) -> Model:
     """A newly grown model with its baseline, and `trimmed`. `read` is `read_columns` of its table."""
-    if model.orders:
-        trees, orders = coarsened(model.trees, model.orders, model.schema.n_columns)
-        model = replace(model, trees=trees, orders=orders)
+    model = with_fewest_ranks(model)
     rows, baseline, columns = training.listed, blank_baseline(model), model.columns
     # The sample shrinks as the tested columns grow, so that it costs little beside finding them.
     most = max(int(MOST_SAMPLED / math.sqrt(len(columns) or 1)), FEWEST_SAMPLED)

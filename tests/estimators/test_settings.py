@@ -74,3 +74,15 @@ def test_a_tree_of_a_balanced_forest_can_be_fitted_again():
 def test_log_probabilities(kind):
     model = kind().fit(X, Y)
     np.testing.assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
+
+
+def test_out_of_bag_probabilities(tmp_path):
+    forest = AMIForestClassifier(3, 0).fit(X, Y)
+    shares = forest.oob_decision_function_
+    has_votes = ~np.isnan(shares).all(axis=1)
+    assert shares.shape == (len(X), 3) and 0.3 < has_votes.mean() < 0.7
+    np.testing.assert_allclose(shares[has_votes].sum(axis=1), 1)
+    assert (forest.classes_[shares.argmax(axis=1)] == Y)[has_votes].mean() == pytest.approx(forest.oob_score_)
+    forest.save(tmp_path / "m")
+    for other in gpuami.load(tmp_path / "m"), forest.set_params(oob_score=False).fit(X, Y):
+        assert not hasattr(other, "oob_decision_function_")
