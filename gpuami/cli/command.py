@@ -35,6 +35,7 @@ COMMANDS = {
 EXPECTED = (ValueError, OSError, MemoryError, ImportError)  # failures that are no fault of the program
 # A setting in one of the library's messages: a word of its own, perhaps with a value, as in max_bins=4.
 _NAMES = "|".join(name for name in MEANINGS if "_" in name)
+_OPTIONS = {"categorical_features": "categorical", "monotonic_cst": "increasing or --decreasing"}
 _SETTING = re.compile(rf"(?<!\S)({_NAMES})(?:='?(\w+)'?)?(?=[,;.]?(\s|$))")
 
 
@@ -42,7 +43,7 @@ def describe(error: Any) -> str:
     """An error or a warning as one line, with settings as options and nothing that a terminal would obey."""
 
     def as_option(found: re.Match[str]) -> str:
-        name = found[1].replace("categorical_features", "categorical").replace("_", "-")
+        name = _OPTIONS.get(found[1], found[1]).replace("_", "-")
         return f"--{name} {found[2] or ''}".strip()
 
     text = _SETTING.sub(as_option, str(error))

@@ -186,6 +186,7 @@ class EvaluateCommand(WeightedJob, PredictionJob):
             self.progress(f"Fold {fold + 1} of {n_folds}", (fold + share) / n_folds)
 
         data, dates = replace(data, categorical=schema.categorical), set[str]()
+        directions = self.learner.directions(data)
         folds, leaves, selected = [], [], Counter[str]()
         for fold, (trained, tested) in enumerate(splits):
             train, test, kept = np.flatnonzero(trained), np.flatnonzero(tested), np.arange(schema.n_columns)
@@ -197,7 +198,7 @@ class EvaluateCommand(WeightedJob, PredictionJob):
                 features, unseen = part.features[:, kept], unseen[:, kept]
                 part = replace(part, features=features, names=names, categorical=part.categorical[kept])
                 selected.update(names)
-            model = self.learner.fit(part, self.hardware, partial(report, fold))
+            model = self.learner.fit(part, directions[kept], self.hardware, partial(report, fold))
             shares = np.zeros((len(test), k))
             shares[:, model.classes] = predict_proba(model, unseen, self.hardware, drift=False)
             folds.append((truth[test], shares, tested[test], weights[test]))

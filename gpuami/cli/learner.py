@@ -1,28 +1,30 @@
 """The options that choose an algorithm and its settings, made from the estimators' hyperparameters."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuami.api.training import train
 from gpuami.cli.command import bundle, choice, option
 from gpuami.cli.job import Dataset
-from gpuami.cli.options import split_list
+from gpuami.cli.options import columns_option, find_columns, split_list
 from gpuami.data.labels import find_class
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import ALGORITHMS, MEANINGS
 from gpuami.scoring.evaluator import AVERAGES, check_choice
+from gpuami.tree.grower import Progress
 from gpuami.tree.model import Model
+from gpuami.tree.monotone import read_directions
 from gpuami.tree.params import make_params
 
 # For each algorithm, its hyperparameters by name.
 FIELDS = {algorithm: {each.name: each for each in fields(kind)} for algorithm, kind in ALGORITHMS.items()}
-# The options for reading, the hardware and the seed give these.
-_GIVEN_ELSEWHERE = {"categorical_features", "random_state", *vars(Hardware())}
+# Options of other names give these.
+_GIVEN_ELSEWHERE = {"categorical_features", "monotonic_cst", "random_state", *vars(Hardware())}
 _OTHER_NAMES = {"min_samples_leaf": "--min-leaf", "average_method": "--normaliser", "n_estimators": "--trees"}
 
 
@@ -40,11 +42,27 @@ class Learner:
     algorithm: str
     seed: int
     settings: dict[str, Any]
+    increasing: tuple[str, ...]
+    decreasing: tuple[str, ...]
     is_given: bool  # whether any of the options was
 
-    def fit(self, data: Dataset, hardware: Hardware, progress: Callable[[int, float], None]) -> Model:
+    def directions(self, data: Dataset) -> NDArray[np.int8]:
+        """`monotonic_cst` for the whole table, checked."""
+        assert data.names and data.classes
+        directions = np.zeros(len(data.names), np.int8)
+        directions[find_columns("--increasing", self.increasing, data.names)] = 1
+        if directions[falling := find_columns("--decreasing", self.decreasing, data.names)].any():
+            raise ValueError("a column is given to both --increasing and --decreasing")
+        directions[falling] = -1
+        if directions[data.categorical].any():  # only the reader knows which of them hold truth values
+            read_directions(directions, data.learn()[0], len(data.classes.texts))
+        return directions
+
+    def fit(
+        self, data: Dataset, directions: NDArray[np.int8], hardware: Hardware, progress: Progress
+    ) -> Model:
         """A model whose classes are `data.classes.codes`."""
-        classes, categorical = data.classes, data.categorical
+        classes, categorical = data.classes, data.categorical & (directions == 0)
         assert classes is not None
         settings: dict[str, Any] = self.settings | {"random_state": self.seed}
         settings["categorical_features"] = np.flatnonzero(categorical) if categorical.any() else "auto"
@@ -53,6 +71,7 @@ class Learner:
             if len(given) < len(weights):
                 raise ValueError("--class-weight gives one class two weights")
             settings["class_weight"] = {code: given.get(code, 1.0) for code in range(len(classes.values))}
+        settings |= {"monotonic_cst": directions} if directions.any() else {}
         settings |= {"sample_weight": data.weights, "frequency": data.frequencies}
         return train(
             data.features, classes.codes, self.algorithm, hardware=hardware, progress=progress, **settings
@@ -114,9 +133,14 @@ def _settings(algorithm: str, options: dict[str, str | bool | None]) -> dict[str
     return given
 
 
-def _learner(algorithm: str | None, seed: int | None, **options: Any) -> Learner:
-    settings = _settings(algorithm or "ami", options)
-    return Learner(algorithm or "ami", seed or 0, settings, (algorithm, seed, settings) != (None, None, {}))
+def _learner(
+    algorithm: str | None, seed: int | None, increasing: Any, decreasing: Any, **options: Any
+) -> Learner:
+    settings, is_constrained = _settings(name := algorithm or "ami", options), increasing or decreasing
+    if is_constrained and "monotonic_cst" not in FIELDS[name]:
+        raise ValueError(f"--algorithm {name} has no --increasing or --decreasing; they are for ami, forest")
+    is_given = bool(algorithm or settings or is_constrained) or seed is not None
+    return Learner(name, seed or 0, settings, increasing, decreasing, is_given)
 
 
 def _scoring(**options: Any) -> dict[str, Any]:
@@ -136,5 +160,7 @@ LEARNER = bundle(
     _learner,
     choice("--algorithm", "[default: ami]", ALGORITHMS),
     *(_option(name, True) for name in MEANINGS if name not in _GIVEN_ELSEWHERE),
+    columns_option("--increasing", "The later of two classes may only grow likelier with these.", False),
+    columns_option("--decreasing", "It may only grow rarer with these. [ami, forest]", False),
     option("--seed", "For a forest's draws, and folds. [default: 0]", "N", click.IntRange(0, 2**32 - 1)),
 )

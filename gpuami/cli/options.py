@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from gpuami.cli.command import INPUT, bundle, choice, flag, option, output_file
+from gpuami.data.phrases import listed
 from gpuami.devices import Hardware
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
@@ -55,6 +56,16 @@ def columns_option(name: str, help: str, may_be_empty: bool = True) -> Any:
         return tuple(dict.fromkeys(column for text in texts for column in split_list(text)))
 
     return option(name, help, metavar="COL,...", multiple=True, callback=split)
+
+
+def find_columns(name: str, given: Collection[str], names: list[str]) -> list[int]:
+    """Where an option's columns are among a model's. Those of a file with no header may go by number."""
+    from gpuami.files.roles import look_up
+
+    found = {text: look_up(text, names) or look_up(f"column {text}", names) for text in given}
+    for text in (text for text in given if len(found[text]) != 1):
+        raise ValueError(f"{name} {text!r} must name one of the model's columns: {listed(names)}")
+    return [position for [position] in found.values()]
 
 
 def _hardware(device: str, n_jobs: int | None, memory_limit: str | None) -> Hardware:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuami.api.predict import predict_proba, shap_values, stops
 from gpuami.cli.command import argument, flag, option, output_file
 from gpuami.cli.job import DataJob, Dataset, Facts
-from gpuami.cli.options import columns_option, format_of, format_option
+from gpuami.cli.options import columns_option, find_columns, format_of, format_option
 from gpuami.cli.outputs import open_output, write_text
 from gpuami.cli.tables import Listing, Predictions, csv_cells, write_lines, write_parquet
 from gpuami.data.labels import find_class
@@ -67,14 +67,10 @@ class PredictionJob(DataJob):
     def chunks(self, model: Model, labelled: bool = False, **options: Any) -> Iterator[Dataset]:
         self.progress("Reading", None)
         from gpuami.files.reading import read_for_model
-        from gpuami.files.roles import look_up
 
-        schema, allowed = model.schema, set[int]()
-        for name in self.allow_drift_in:
-            names = list(map(schema.name, range(schema.n_columns)))
-            if not (found := look_up(name, names)):
-                raise ValueError(f"--allow-drift-in {name!r} is none of the model's columns: {listed(names)}")
-            allowed.update(found)
+        schema = model.schema
+        names = list(map(schema.name, range(schema.n_columns))) if self.allow_drift_in else []
+        allowed = find_columns("--allow-drift-in", self.allow_drift_in, names)
         self._allowed = set(map(schema.name, allowed))
         known = {} if self.allow_drift else schema.notation.allele_frequencies
         strands = {j: share for j, share in known.items() if j not in allowed}

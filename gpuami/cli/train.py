@@ -41,7 +41,7 @@ class TrainCommand(WeightedJob):
             is_forest = self.learner.algorithm == "forest"
             self.progress("Growing trees" if is_forest else f"Growing, at depth {depth}", share)
 
-        model = self.learner.fit(data, self.hardware, report)
+        model = self.learner.fit(data, self.learner.directions(data), self.hardware, report)
         # A cluster is given numbers alone, so there only the reader knows the words behind them.
         schema = data.describe(model.schema) if self.scheduler is None else data.learn()[0]
         if data.alleles is not None:

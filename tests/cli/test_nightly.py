@@ -196,7 +196,7 @@ def test_the_advice_for_a_broken_column_works_for_that_column_alone(sales, run, 
     assert "'amount' is missing in 100%" in refusal(f"{line} {advice}")
     run(f"{line} {advice} --allow-drift-in Amount")
     run(f"{line} {re.search('or give (.*)', refusal(line))[1]}")
-    assert "'amout' is none of the model's columns" in refusal(f"{line} --allow-drift-in amout")
+    assert "'amout' must name one of the model's columns" in refusal(f"{line} --allow-drift-in amout")
 
 
 @pytest.mark.parametrize(("n_rows", "code"), [(10, 0), (11, 1)])

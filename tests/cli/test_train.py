@@ -54,6 +54,7 @@ def test_the_model_is_the_estimators(run, loans, options, algorithm, settings):
 @pytest.mark.parametrize("algorithm", ESTIMATORS)
 def test_each_hyperparameter_is_an_option_and_a_key_of_batch(run, algorithm):
     elsewhere = {"categorical_features", "random_state", "class_weight", "device", "n_jobs", "memory_limit"}
+    elsewhere.add("monotonic_cst")  # --increasing and --decreasing
     defaults = {
         k: p.default for k, p in signature(ESTIMATORS[algorithm]).parameters.items() if k not in elsewhere
     }
