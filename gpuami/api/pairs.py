@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,15 +13,14 @@ from gpuami.cluster import is_distributed
 from gpuami.data.annotated import from_obs, with_layer
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.inputs import positions_of
-from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.memory import Budget
-from gpuami.scoring.findings import schema_of_genotypes
+from gpuami.scoring.columns import learn_packed
 from gpuami.scoring.pairs.interactions import LocalColumns, Progress, Search, find_interactions
-from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, learn_tables, score_learnt
+from gpuami.scoring.pairs.pairwise import score_here, warn_of_binned_labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,26 +62,22 @@ def pairwise_ami(
     if not (isinstance(categorical_features, dict) and categorical_features.keys() <= given.keys()):
         categorical_features = dict.fromkeys(given, categorical_features)
     tables = {name: (table, categorical_features.get(name, "auto")) for name, table in given.items()}
-    hardware = Hardware(device, n_jobs, memory_limit)
-    return score_all_pairs(tables, hardware, average_method=average_method, max_bins=max_bins)
+    return score_all_pairs(tables, Hardware(device, n_jobs, memory_limit), False, average_method, max_bins)
 
 
 def score_all_pairs(
     tables: dict[str, tuple[Any, Any]],
     hardware: Hardware,
-    on_cluster: bool = False,
+    on_cluster: bool,
     average_method: str = "arithmetic",
     max_bins: int | None = None,
 ) -> NDArray[np.float64]:
     """Runs on the cluster if a table is there already or `on_cluster` is set, and otherwise here."""
-    settings: dict[str, Any] = {"average_method": average_method, "max_bins": max_bins}
+    score = score_here
     if on_cluster or any(is_distributed(table) for table, _ in tables.values()):
-        from gpuami.cluster.pairs import pairwise_distributed
-
-        return pairwise_distributed(tables, hardware, **settings)
-    budget = Budget.of_host(hardware.memory_limit)
-    warn = partial(warnings.warn, category=BinnedLabelsWarning, stacklevel=5)
-    return score_learnt(learn_tables(tables, budget), budget, hardware, warn, **settings)
+        from gpuami.cluster.pairs import pairwise_distributed as score
+    warn_of_binned_labels(found := score(list(tables.values()), hardware, average_method, max_bins))
+    return found.scores
 
 
 def interactions(
@@ -170,11 +164,7 @@ def open_columns(
 
         schema, table = shard_table(X, categorical)
         return schema, ShardedColumns(table, hardware)
-    budget = Budget.of_host(hardware.memory_limit)
-    if isinstance(X, PackedGenotypes):
-        schema = schema_of_genotypes(X, categorical)
-    else:
-        schema, X = learn_table(X, categorical, budget)
+    schema, X = learn_packed(X, categorical, budget := Budget.of_host(hardware.memory_limit))
     return schema, LocalColumns(X, budget, hardware, is_scanned)
 
 

@@ -11,7 +11,6 @@ from gpuami.data.labels import warn_if_misaligned
 from gpuami.devices import Hardware
 from gpuami.scoring.design import TESTS
 from gpuami.scoring.evaluator import check_choice
-from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.findings import Request, examine
 from gpuami.scoring.ranking import USUAL_FDR, Ranking
 from gpuami.scoring.targets import with_weights
@@ -65,15 +64,10 @@ def score_features(
     y, groups, *weights = from_obs(X, y, groups, sample_weight, frequency)
     X, y = with_layer(X, layer), with_weights(X, y, *weights)
     hardware = Hardware(device, n_jobs, memory_limit)
-    settings: dict[str, Any] = {"criterion": criterion, "average_method": average_method, "missing": missing}
-    settings |= {"max_bins": max_bins, "categorical_features": categorical_features}
-    if is_distributed(X):
-        from gpuami.cluster.scoring import score_distributed
-
-        scores = score_distributed(X, y, groups, hardware, **settings)
-    else:
-        with prepare_dataset(X, y, groups, hardware, **settings) as dataset:
-            scores = dataset.all_scores()
+    request = Request(
+        criterion=criterion, average_method=average_method, max_bins=max_bins, missing=missing, groups=groups
+    )
+    scores = examine_anywhere(X, y, None, request, categorical_features, hardware).findings["score"]
     return scores[0] if groups is None else scores
 
 

@@ -17,7 +17,7 @@ from gpuami.data.intake import learn_table
 from gpuami.data.schema import Schema, join_schemas
 from gpuami.data.sparse import with_checked_chunks
 from gpuami.devices.idioms import offsets
-from gpuami.scoring.findings import schema_of_genotypes
+from gpuami.scoring.columns import learn_packed
 
 
 def shares(length: int, most: int) -> list[slice]:
@@ -92,11 +92,8 @@ def shard_table(X: Any, categorical_features: Any) -> tuple[Schema, ShardedTable
     """`learn_columns` for any table. Genotypes that are in a file stay there, for each worker to read."""
     if is_distributed(X):
         return learn_columns(X, categorical_features)
-    if is_packed := isinstance(X, PackedGenotypes):
-        schema = schema_of_genotypes(X, categorical_features)
-    else:
-        schema, X = learn_table(X, categorical_features)
-    workers = Workers()
+    schema, X = learn_packed(X, categorical_features)
+    workers, is_packed = Workers(), isinstance(X, PackedGenotypes)
     parts = shares(schema.n_columns, len(workers))
     matrices = [workers.share(X[:, part].portable() if is_packed else X[:, part]) for part in parts]
     return schema, ShardedTable(workers, X.shape, parts, matrices)

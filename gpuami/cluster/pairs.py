@@ -1,10 +1,9 @@
 """Pairs of columns on a cluster. Each worker prepares its own columns, and then takes blocks of pairs."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, islice, product
 from operator import itemgetter
 from typing import Any
 
@@ -14,64 +13,48 @@ from numpy.typing import NDArray
 
 from gpuami.cluster.columns import ShardedTable, shard_table
 from gpuami.cluster.workers import own_share
-from gpuami.data.genotypes import PackedGenotypes
-from gpuami.data.intake import learn_table
-from gpuami.data.schema import Schema
 from gpuami.devices import Hardware, open_numpy
-from gpuami.devices.memory import Budget
 from gpuami.devices.planes import ScoredPairs
 from gpuami.scoring.columns import read_columns
 from gpuami.scoring.pairs.interactions import LocalColumns, Place
-from gpuami.scoring.pairs.pairwise import BinnedLabelsWarning, empty_result, score_learnt
+from gpuami.scoring.pairs.pairwise import Scored, empty_result, score_here
 from gpuami.scoring.pairs.planes import Band
 from gpuami.scoring.pairs.scan import BestPairs, PairScan
 from gpuami.scoring.pairs.screen import Outline, PairScreen, open_device
 
-TASKS_PER_WORKER = 3  # that are under way, so that none waits for the client
+TASKS_PER_WORKER = 16  # that are sent at once, so that workers seldom wait for the last of them
 
 
-def score_block(
-    tables: list[tuple[str, Schema, Any]], hardware: Hardware, settings: dict[str, Any]
-) -> tuple[NDArray[np.float64], list[str]]:
-    """A block of `pairwise_ami`, and the warnings that the client is to give."""
-    budget, notes = Budget.of_host(hardware.memory_limit), list[str]()
-    for i, (name, schema, matrix) in enumerate(tables):
-        if isinstance(matrix, PackedGenotypes):
-            tables[i] = name, schema, learn_table(matrix.unpack(), schema.categorical, budget)[1]
-    return score_learnt(tables, budget, own_share(hardware), notes.append, **settings), notes
+def score_block(tables: list[tuple[Any, Any]], hardware: Hardware, *settings: Any) -> Scored:
+    return score_here(tables, own_share(hardware), *settings)
 
 
 def pairwise_distributed(
-    tables: dict[str, tuple[Any, Any]], hardware: Hardware, **settings: Any
-) -> NDArray[np.float64]:
-    sharded = {name: shard_table(*table) for name, table in tables.items()}
-    first, second = sharded["X"][1], sharded.get("Y", sharded["X"])[1]
+    tables: list[tuple[Any, Any]], hardware: Hardware, average_method: str, max_bins: int | None
+) -> Scored:
+    """`score_here`, in a block for each two stripes."""
+    schemas, sharded = zip(*(shard_table(*table) for table in tables), strict=True)
+    first, second, suspects = sharded[0], sharded[-1], [set[int]() for _ in tables]
     workers, out = first.workers, empty_result(first.shape, second.shape)
 
-    def stripe(name: str, i: int) -> tuple[str, Schema, Future]:
-        schema, table = sharded[name]
-        part = table.parts[i]
-        names = [schema.name(j) for j in range(part.start, part.stop)]
-        return name, Schema(schema.kinds[part], schema.categorical[part], names), table.matrices[i]
-
     def block(i: int, j: int) -> Future:
-        given = [stripe("X", i), stripe("X" if first is second else "Y", j)]
-        return workers.submit(
-            None, score_block, given[: 1 if first is second and i == j else 2], hardware, settings
-        )
+        given = [(first.matrices[i], schemas[0].categorical[first.parts[i]])]
+        if first is not second or i != j:
+            given += [(second.matrices[j], schemas[-1].categorical[second.parts[j]])]
+        return workers.submit(None, score_block, given, hardware, average_method, max_bins)
 
-    rows, columns = range(len(first.parts)), range(len(second.parts))
-    places = combinations_with_replacement(rows, 2) if first is second else product(rows, columns)
-    waiting, notes = {block(i, j): (first.parts[i], second.parts[j]) for i, j in places}, set()
+    sides = range(len(first.parts)), range(len(second.parts))
+    places = combinations_with_replacement(sides[0], 2) if first is second else product(*sides)
+    waiting = deque((first.parts[i], second.parts[j], block(i, j)) for i, j in places)
     while waiting:
-        place = waiting.pop(future := workers.first_done(waiting))
-        ((out[place], noted),) = workers.gather([future])
+        rows, columns, future = waiting.popleft()
+        (found,) = workers.gather([future])
+        out[rows, columns] = found.scores
         if first is second:
-            out[place[::-1]] = out[place].T
-        notes.update(noted)
-    for note in sorted(notes):
-        warnings.warn(note, BinnedLabelsWarning, stacklevel=4)
-    return out
+            out[columns, rows] = found.scores.T
+        suspects[0].update(rows.start + j for j in found.suspects[0])
+        suspects[-1].update(columns.start + j for j in found.suspects[-1])
+    return Scored(out, list(schemas), list(map(list, suspects)), first.shape[0])
 
 
 def read_stripe(matrix: Any, columns: NDArray[np.intp]) -> NDArray[Any]:
@@ -114,34 +97,24 @@ class ShardedColumns(LocalColumns):
 
     def pack(self, screen: PairScreen, with_digests: bool) -> list[Outline]:
         workers, self.screen = self.workers, self.workers.share(screen)
-        packed, outlined = workers.unzip(
-            [
-                workers.submit(i, pack_stripe, self.screen, matrix, part, self.hardware, with_digests)
-                for i, matrix, part in self.table.shards
-            ]
-        )
+        tasks = [
+            workers.submit(i, pack_stripe, self.screen, matrix, part, self.hardware, with_digests)
+            for i, matrix, part in self.table.shards
+        ]
+        packed, outlined = workers.unzip(tasks)
         outlines = workers.gather(outlined)
         # Bands are sorted as in a search in one process, so that the same column of each pair comes first.
-        found = sorted(
-            (outline.kind, i, j) for i, own in enumerate(outlines) for j, outline in enumerate(own)
-        )
+        found = sorted((band.kind, i, j) for i, own in enumerate(outlines) for j, band in enumerate(own))
         self.futures = [workers.submit(i, itemgetter(j), packed[i]) for _, i, j in found]
         return [outlines[i][j] for _, i, j in found]
 
     def scan(self, screen: PairScreen, waiting: Iterable[Place], best: BestPairs) -> Iterator[Place]:
-        workers, started = self.workers, deque[tuple[Place, Future]]()
+        workers, waiting = self.workers, iter(waiting)
         share = self.hardware, self.shape[1] ** 2 / (2 * len(workers))
-
-        def finish() -> Place:
-            place, future = started.popleft()
-            best.add(workers.gather([future])[0])
-            return place
-
-        for place in waiting:
-            bands = [self.futures[i] for i in dict.fromkeys(place)]
+        while wave := list(islice(waiting, TASKS_PER_WORKER * len(workers))):
             limits = best.length, best.longest, best.promising, best.floor
-            started.append((place, workers.submit(None, scan_bands, self.screen, bands, limits, *share)))
-            if len(started) >= TASKS_PER_WORKER * len(workers):
-                yield finish()
-        while started:
-            yield finish()
+            bands = ([self.futures[i] for i in dict.fromkeys(place)] for place in wave)
+            started = [workers.submit(None, scan_bands, self.screen, two, limits, *share) for two in bands]
+            for place, future in zip(wave, started, strict=True):
+                best.add(workers.gather([future])[0])
+                yield place

@@ -1,47 +1,23 @@
-"""Scoring a Dask array's columns. A column's score depends on no other, so each worker scores its own."""
+"""Examining a Dask array's columns. No column's result depends on another, so each worker takes its own."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.cluster.columns import learn_columns, shard_table
+from gpuami.cluster.columns import shard_table
 from gpuami.cluster.workers import own_share
 from gpuami.data.labels import encode_labels
 from gpuami.devices import Hardware
-from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.findings import Request, examine
 from gpuami.scoring.ranking import Findings, Ranking
-from gpuami.scoring.targets import Target, encode_strata
+from gpuami.scoring.targets import encode_strata
 
 
-def score_shard(
-    matrix: Any, rows: tuple[Any, Any], hardware: Hardware, **settings: Any
-) -> NDArray[np.float64]:
-    with prepare_dataset(matrix, *rows, own_share(hardware), **settings) as dataset:
-        return dataset.all_scores()
-
-
-def score_distributed(
-    X: Any, y: Any, groups: Any, hardware: Hardware, categorical_features: Any, **settings: Any
-) -> NDArray[np.float64]:
-    """Shape (groups, d)."""
-    schema, columns = learn_columns(X, categorical_features)
-    workers, nodes = columns.workers, None if groups is None else encode_labels(groups, name="groups")[1]
-    rows = workers.share((Target.of(y, columns.shape[0]), nodes))
-    scores = [
-        workers.submit(
-            i, score_shard, matrix, rows, hardware, categorical_features=schema.categorical[part], **settings
-        )
-        for i, matrix, part in columns.shards
-    ]
-    return np.concatenate(workers.gather(scores), axis=1)
-
-
-def examine_shard(
-    matrix: Any, rows: tuple[Any, Any], request: Request, categorical: NDArray[np.bool_], hardware: Hardware
-) -> Findings:
-    return examine(matrix, *rows, request, categorical, own_share(hardware)).findings
+def examine_shard(matrix: Any, job: Any, categorical: NDArray[np.bool_], hardware: Hardware) -> Findings:
+    target, strata, request = job
+    return examine(matrix, target, strata, request, categorical, own_share(hardware)).findings
 
 
 def examine_distributed(
@@ -49,12 +25,13 @@ def examine_distributed(
 ) -> Ranking:
     """`examine` for a Dask array, or for genotypes, of which each worker reads its own from their file."""
     schema, columns = shard_table(X, categorical_features)
-    workers = columns.workers
-    design = request.design(y, strata, X.shape[0])
-    rows = workers.share((design.target, None if strata is None else encode_strata(strata, design.target)))
-    unordered = ~schema.is_ordered
+    workers, design, unordered = columns.workers, request.design(y, strata, X.shape[0]), ~schema.is_ordered
+    if request.groups is not None:
+        request = replace(request, groups=encode_labels(request.groups, name="groups")[1])
+    strata = None if strata is None else encode_strata(strata, design.target)
+    job = workers.share((design.target, strata, request))
     found = [
-        workers.submit(i, examine_shard, matrix, rows, request, unordered[part], hardware)
+        workers.submit(i, examine_shard, matrix, job, unordered[part], hardware)
         for i, matrix, part in columns.shards
     ]
     parts = workers.gather(found)

@@ -9,15 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.genotypes import PackedGenotypes
+from gpuami.data.intake import categorical_mask, learn_table
+from gpuami.data.schema import Schema
 from gpuami.devices.arrays.sampling import gather
 from gpuami.devices.base import Device, Matrix, R, is_sparse
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
-from gpuami.devices.memory import pieces
+from gpuami.devices.memory import Budget, pieces
+from gpuami.rules.common import MULTIWAY
 
+NO_CALL = 3  # the code that follows 0, 1 and 2 copies
 BYTES_PER_CODE = 16  # of the work that is done on it
 DENSE_COLUMNS, SPARSE_COLUMNS = 256, 2048  # at once. For each few of the latter, every entry is read
+
+
+def learn_packed(X: Any, categorical_features: Any, budget: Budget | None = None) -> tuple[Schema, Matrix]:
+    """`learn_table`, but genotypes stay packed."""
+    if not isinstance(X, PackedGenotypes):
+        return learn_table(X, categorical_features, budget)
+    return Schema(np.zeros(X.shape[1], np.uint8), categorical_mask(categorical_features, None, X.shape[1])), X
 
 
 def read_columns(device: Device, matrix: Matrix, columns: NDArray[np.intp]) -> NDArray[Any]:
@@ -28,6 +39,21 @@ def read_columns(device: Device, matrix: Matrix, columns: NDArray[np.intp]) -> N
         return matrix[:, columns].toarray().T
     rows = np.arange(matrix.shape[0], dtype=np.int32)
     return device.fetch(device.sample(matrix, rows, columns.astype(np.int32)))
+
+
+def read_block(genotypes: PackedGenotypes) -> DenseBlock:
+    """The variants' copies, with a row for each stored person in the order of `block_rows`."""
+    packed = genotypes.packed()
+    packed = np.ascontiguousarray((packed ^ (packed >> 1 & 0x55) ^ 0xAA).T)  # from PLINK's two bits to ours
+    codes, columns = np.empty((4, *packed.shape), np.uint8), np.arange(packed.shape[1], dtype=np.int32)
+    for place, out in enumerate(codes):
+        np.bitwise_and(np.right_shift(packed, 2 * place, out=out), 3, out=out)
+    return DenseBlock(codes.reshape(-1, len(columns)), columns, NO_CALL + 1, NO_CALL, MULTIWAY)
+
+
+def block_rows(genotypes: PackedGenotypes) -> NDArray[np.int32]:
+    """Each person's row in a block."""
+    return (genotypes.people % 4 * genotypes.variant_bytes + genotypes.people // 4).astype(np.int32)
 
 
 def one_node(device: Device, rows: NDArray[np.int32], objective: Any = None) -> Level:

@@ -33,6 +33,20 @@ from gpuami.scoring.targets import Target, encode_groups
 RANK_BINS = 32  # they keep 99.9% of the variance of the ranks
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scoring:
+    """How a table is binned and scored: the arguments of `score_features` that have these names."""
+
+    criterion: str = "ami"
+    average_method: str = "arithmetic"
+    groups: Any = None
+    max_bins: int | None = None
+    missing: str = "value"
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, ("value", "omit"))
+
+
 @dataclass(frozen=True)
 class BinnedDataset:
     """A labelled table, binned for whole-table scores, with a node for each group of rows.
@@ -74,12 +88,10 @@ class BinnedDataset:
         device.budget.keep_as("the bins that are scored")
         exact, cut = (np.flatnonzero(mask).astype(np.int32) for mask in (binned.exact, ~binned.exact))
         find, finder = (sparse_edges, device.host) if is_sparse(matrix) else (dense_edges, device)
-        found = (
-            open_ended(edges, zero_apart)
-            for edges in find(finder, matrix, rule.sample(self.target.listed), cut, rule)
-        )
+        found = find(finder, matrix, rule.sample(self.target.listed), cut, rule)
         kept = Edges(exact, bins.edges[ranges(bins.first[exact], bins.size[exact])], bins.size[exact], True)
-        bins, is_exact = join_edges(chain([kept], found), len(binned.exact), finder.budget)
+        parts = chain([kept], (open_ended(edges, zero_apart) for edges in found))
+        bins, is_exact = join_edges(parts, len(binned.exact), finder.budget)
         return bin_blocks(BinnedMatrix(device, matrix, bins, is_exact, binned.split_types, []))[0]
 
     def widen(self, values: NDArray[Any], empty: float) -> NDArray[Any]:
@@ -112,10 +124,6 @@ class BinnedDataset:
             map_counts(score, replace(binned, blocks=incomplete), self.level.objective, groups)
         return scores
 
-    def all_scores(self) -> NDArray[np.float64]:
-        """Shape (groups, d): with 0 for the columns that were left out."""
-        return self.widen(self.scores(), 0)
-
 
 def has_missing(binned: BinnedMatrix, block: Block) -> bool:
     return block.missing >= 0 if isinstance(block, DenseBlock) else bool(np.isnan(binned.matrix.data).any())
@@ -133,40 +141,27 @@ def open_ended(edges: Edges, zero_apart: bool) -> Edges:
 
 @contextmanager
 def prepare_dataset(
-    X: Any,
-    y: Any,
-    groups: Any,
-    hardware: Hardware,
-    *,
-    criterion: str = "ami",
-    average_method: str = "arithmetic",
-    categorical_features: Any = "auto",
-    max_bins: int | None = None,
-    missing: str = "value",
-    passes: float = 1,
-    keep_empty: bool = False,
+    X: Any, y: Any, how: Scoring, categorical: Any, hardware: Hardware, passes: int, keep_empty: bool = True
 ) -> Iterator[BinnedDataset]:
     """Checks and bins the input, on a device that suits so many passes over it."""
-    warn_if_misaligned(X, y=y, groups=groups)
-    check_choice("missing", missing, ("value", "omit"))
+    warn_if_misaligned(X, y=y, groups=how.groups)
     X = X.unpack() if isinstance(X, PackedGenotypes) else X
     budget = Budget.of_host(hardware.memory_limit, X)
-    schema, matrix = learn_table(X, categorical_features, budget)
+    schema, matrix = learn_table(X, categorical, budget)
     matrix, used = (matrix, None) if keep_empty else drop_empty_columns(matrix, budget)
     n, d = matrix.shape
     target = Target.of(y, n)
-    names, nodes = (None, None) if groups is None else encode_groups(groups, n, "groups")
+    names, nodes = (None, None) if how.groups is None else encode_groups(how.groups, n, "groups")
     rows, weighting = target.listed, target.weighting
-    rule = BinRule.of(
-        max_bins, schema.categorical[slice(None) if used is None else used], len(rows), whole_tables=True
-    )
-    is_coarse = max_bins is None and rule.bins < RANK_BINS
+    categorical = schema.categorical[slice(None) if used is None else used]
+    rule = BinRule.of(how.max_bins, categorical, len(rows), whole_tables=True)
+    is_coarse = how.max_bins is None and rule.bins < RANK_BINS
     finer = BinRule(RANK_BINS, RANK_BINS, rule.categorical) if is_coarse else rule
     device = hardware.open(passes * cells_of(matrix), matrix)
     carry_over(budget, device)
     with device.active():
-        objective = make_objective(device, criterion, average_method, n, d, weighting)
+        objective = make_objective(device, how.criterion, how.average_method, n, d, weighting)
         binned = bin_matrix(device, matrix, rows, rule, np.full(d, MULTIWAY))
         level = weighted_level(device, objective, weighting, target.codes, nodes)
         nodes = np.zeros(n, np.int32) if nodes is None else nodes
-        yield BinnedDataset(schema, binned, level, target, names, missing == "omit", used, finer, nodes)
+        yield BinnedDataset(schema, binned, level, target, names, how.missing == "omit", used, finer, nodes)

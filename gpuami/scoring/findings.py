@@ -13,36 +13,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.genotypes import PackedGenotypes
-from gpuami.data.intake import categorical_mask
-from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
 from gpuami.devices.base import Host
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.blocks import DenseBlock
+from gpuami.devices.memory import BYTES_PER_CELL, pieces
 from gpuami.rules.common import Objective
+from gpuami.scoring.columns import block_rows, learn_packed, read_block
 from gpuami.scoring.counts import Counter, Counts, Groups, Mask, batch_cells, map_counts
 from gpuami.scoring.design import Design
-from gpuami.scoring.evaluator import check_choice, make_objective
-from gpuami.scoring.features import BinnedDataset, prepare_dataset
+from gpuami.scoring.evaluator import make_objective
+from gpuami.scoring.features import BinnedDataset, Scoring, prepare_dataset
 from gpuami.scoring.panels import Candidates, Information, rows_objective, target_cuts
 from gpuami.scoring.ranking import Findings, Ranking
 from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, cross, encode_strata
-from gpuami.scoring.variants import Measured, block_rows, map_variants
 
 if TYPE_CHECKING:
     from gpuami.scoring.significance.tester import Tester
 
 CELLS_PER_CLASS, CELLS_PER_CALL = 32, 1 / 32  # what a variant is worth, in cells of a matrix
 OF_EMPTY_COLUMN = {"is_genotype": True, "auc": 0.5, "correlation": np.nan}  # the other findings are 0
+BLOCK_CALLS = 1 << 22  # a larger block falls out of the cache
 
 Use = Callable[[Counts], None]
+side_by_side = partial(np.concatenate, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
-    """What to find out besides the scores. The last fields are the arguments of `score_features`.
+class Request(Scoring):
+    """What to find out besides the scores.
 
     Attributes:
         test: One of `TESTS`, or None for no p-values.
@@ -54,13 +54,8 @@ class Request:
     information: bool = False
     per_class: bool = False
     sexes: NDArray[Any] | None = None
-    criterion: str = "ami"
-    average_method: str = "arithmetic"
-    max_bins: int | None = None
-    missing: str = "value"
 
     def design(self, y: Any, strata: Any, n_rows: int) -> Design:
-        check_choice("missing", self.missing, ("value", "omit"))
         target = Target.of(y, n_rows)
         if self.per_class and target.is_numeric:
             raise ValueError("Markers for each class need classes, but the target is a quantity.")
@@ -76,35 +71,17 @@ class Request:
         return Tester(design, self.test, is_ordered)
 
 
-def schema_of_genotypes(genotypes: PackedGenotypes, categorical_features: Any) -> Schema:
-    d = genotypes.shape[1]
-    return Schema(np.zeros(d, np.uint8), categorical_mask(categorical_features, None, d))
-
-
 @restartable
 def examine(
     X: Any, y: Any, strata: Any, request: Request, categorical_features: Any, hardware: Hardware
 ) -> Ranking:
-    if isinstance(X, PackedGenotypes) and (request.max_bins or 3) >= 3:
-        schema, design = schema_of_genotypes(X, categorical_features), request.design(y, strata, X.shape[0])
+    if isinstance(X, PackedGenotypes) and (request.max_bins or 3) >= 3 and request.groups is None:
+        schema, design = learn_packed(X, categorical_features)[0], request.design(y, strata, X.shape[0])
         return Ranking(schema, design, examine_variants(X, ~schema.categorical, design, request, hardware), X)
-    settings = {
-        name: getattr(request, name) for name in ("criterion", "average_method", "max_bins", "missing")
-    }
-    with prepare_dataset(
-        X,
-        y,
-        None,
-        hardware,
-        categorical_features=categorical_features,
-        passes=1 + 2 * (request.test is not None or request.information),
-        keep_empty=request.information,
-        **settings,
-    ) as dataset:
-        design = request.design(dataset.target, strata, len(dataset.target.codes))
-        return Ranking(
-            dataset.schema, design, examine_dataset(dataset, design, request), dataset.binned.matrix
-        )
+    passes = 3 if request.test or request.information else 1
+    with prepare_dataset(X, y, request, categorical_features, hardware, passes, request.information) as data:
+        design = request.design(data.target, strata, len(data.target.codes))
+        return Ranking(data.schema, design, examine_dataset(data, design, request), data.binned.matrix)
 
 
 def holds_genotypes(binned: BinnedMatrix) -> NDArray[np.bool_]:
@@ -140,15 +117,15 @@ def call_each(functions: list[Use], counts: Counts) -> None:
 def examine_dataset(dataset: BinnedDataset, design: Design, request: Request) -> Findings:
     binned, tester = dataset.binned, request.tester(design, dataset.is_ordered)
     scores = np.zeros((design.n_comparisons, len(binned.exact))) if design.per_class else dataset.scores()
-    found: Findings = {"score": scores, "is_genotype": holds_genotypes(binned)[None]}
+    found: Findings = {"score": scores}
     if request.information:
-        measure = Candidates(dataset, dataset.finer()).information
+        measure = Candidates(dataset).information
         found["information"] = measure(design.target.codes, design.strata, target_cuts(design))[None]
     uses = defaultdict[tuple[BinnedMatrix, Groups], list[Use]](list)  # so that no table is counted twice
     if design.per_class:
         uses[binned, design.groups] += [scoring(binned.device.host, dataset.host_objective, design, scores)]
     if tester is not None:
-        finer = dataset.finer(zero_apart=True)
+        finer, found["is_genotype"] = dataset.finer(zero_apart=True), holds_genotypes(binned)[None]
         for view in tester.views:
             uses[finer, view.groups] += [partial(tester.test_ranks, view, zero_lines(finer))]
             if tester.tests_tables:
@@ -163,12 +140,17 @@ def examine_dataset(dataset: BinnedDataset, design: Design, request: Request) ->
 def examine_variants(
     genotypes: PackedGenotypes, is_ordered: Mask, design: Design, request: Request, hardware: Hardware
 ) -> Findings:
-    """What `examine_dataset` would give and each allele's effect, in one pass over the store."""
+    """What `examine_dataset` would give and each allele's effect, in one pass over the store.
+
+    Copying the calls to a GPU would take longer than counting them, so the host's threads do it.
+    """
     (n, d), target, tester = genotypes.shape, design.target, request.tester(design, is_ordered)
     scores, information = np.zeros((2, design.n_comparisons, d))
     uses, effects = defaultdict[Groups, list[Use]](list), None
     if tester is not None:
-        effects = tester.allele_effects(genotypes)
+        from gpuami.scoring.significance.effects import AlleleEffects
+
+        effects = AlleleEffects(design, tester.views[0], genotypes)
         for view in tester.views:
             uses[view.groups] += [partial(tester.test_ranks, view, np.zeros(d, np.intp))]
             uses[view.groups] += [partial(tester.test_tables, view)] * tester.tests_tables
@@ -178,22 +160,28 @@ def examine_variants(
     objective = make_objective(host, request.criterion, request.average_method, n, 1, target.weighting)
     uses[scored] += [scoring(host, objective, design, scores)]
     if request.information:
-        tells = Information(
-            host, rows_objective(host, target), scored, target_cuts(design), design.omit_missing
-        )
+        of_rows = rows_objective(host, target)
+        tells = Information(host, of_rows, scored, target_cuts(design), design.omit_missing)
         uses[scored] += [lambda counts: information.put(counts.columns, tells(counts, is_ordered))]
     counters = [Counter(host, objective, groups, block_rows(genotypes)) for groups in uses]
+    calls = min(BLOCK_CALLS, 4 * host.budget.free // (BYTES_PER_CELL * host.threads))
 
-    def measure(block: DenseBlock) -> Measured:
-        tables = [counter.dense(block, slice(0, len(block.columns))) for counter in counters]
-        return [*tables, effects.sums(block) if effects else []]
-
-    def use(columns: NDArray[np.intp], measured: Measured) -> None:
-        for functions, tables in zip(uses.values(), measured, strict=False):
-            call_each(functions, Counts(columns, *tables))
+    def work(batch: slice) -> None:
+        """Counts a block at a time, and then uses the whole batch's tables at once."""
+        variants, columns, measured = genotypes[:, batch], np.arange(batch.start, batch.stop), []
+        for part in pieces(len(columns), calls // genotypes.n_stored):
+            block = read_block(variants[:, part])
+            tables = [counter.dense(block, slice(0, len(block.columns))) for counter in counters]
+            measured.append([*tables, effects.sums(block) if effects else []])
+        *joined, sums = (
+            list(map(side_by_side, zip(*each, strict=True))) for each in zip(*measured, strict=True)
+        )
+        for functions, own in zip(uses.values(), joined, strict=True):
+            call_each(functions, Counts(columns, *own))
         if effects is not None:
-            effects.record(Counts(columns, *measured[0]), *measured[-1])
+            effects.record(Counts(columns, *joined[0]), *sums)
 
-    map_variants(measure, use, host, genotypes, batch_cells(host) // max(4 * groups.size for groups in uses))
+    most = batch_cells(host) // max(4 * groups.size for groups in uses)
+    host.map(work, pieces(d, min(most, -(-d // host.threads))))
     found = {"score": scores, "information": information, "is_genotype": np.ones((1, d), bool)}
     return found | (tester.results() | effects.figures if tester and effects else {})

@@ -47,20 +47,12 @@ def adjusted_mutual_info_score(
         return 1.0  # they score 1, although every shuffle matches too
     with executor.active():
         xp, objective = executor.xp, make_objective(executor, "ami", average_method, n, 1)
-        level = Level(
-            executor,
-            objective,
-            None,
-            np.arange(len(classes)),
-            np.bincount(label),
-            np.array([0, len(classes)]),
-        )
-        shift = bits(len(classes))
+        k, shift = len(classes), bits(len(classes))
+        level = Level(executor, objective, None, np.arange(k), np.bincount(label), np.array([0, k]))
         dtype: Any = np.int32 if shift + bits(len(clusters)) < 32 else np.int64
         keys, count = tally(executor, *executor.send(value.astype(dtype) << shift | label))
         first, zero = executor.send(np.array([0, len(keys)]), np.zeros(1, np.int64))
-        histograms = listed_histograms(
-            xp, first, (zero, zero), (keys >> shift, keys & (1 << shift) - 1, count), MULTIWAY
-        )
+        cells = keys >> shift, keys & (1 << shift) - 1, count
+        histograms = listed_histograms(xp, first, (zero, zero), cells, MULTIWAY)
         score = executor.scan_histograms(histograms, level)[0, SCORE]
     return float(score) if np.isfinite(score) else 0.0

@@ -6,8 +6,7 @@ order. Information *given* a chosen column is summed over the groups of rows tha
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from numpy.typing import NDArray
 from gpuami.data.columns import factorize_sorted
 from gpuami.data.weights import Weighting
 from gpuami.devices.base import Host
-from gpuami.devices.binned import BinnedMatrix
 from gpuami.rules.common import Objective
 from gpuami.rules.expectation import SUMMED_ROWS
 from gpuami.scoring.counts import Counts, Floats, Groups, Mask, map_counts, total
@@ -125,36 +123,29 @@ def groups_of(values: NDArray[Any], is_ordered: bool, weighting: Weighting | Non
     return factorize_sorted(codes)[1]
 
 
-@dataclass(frozen=True)
 class Candidates:
     """Finely binned columns, whose information can be asked for under any classes and strata."""
 
-    dataset: BinnedDataset
-    binned: BinnedMatrix
-
-    @cached_property
-    def host_objective(self) -> Objective:
-        return rows_objective(self.binned.device.host, self.dataset.target)
+    def __init__(self, dataset: BinnedDataset) -> None:
+        self.dataset, self.binned = dataset, dataset.finer()
+        self.objective = rows_objective(self.binned.device.host, dataset.target)
 
     def information(self, classes: Codes, strata: Codes, cuts: list[int]) -> Floats:
         """Shape (d,)."""
-        groups, level = Groups(classes, strata, self.dataset.target.weighting), self.dataset.level
-        information = Information(
-            self.binned.device.host, self.host_objective, groups, cuts, self.dataset.omit_missing
-        )
-        is_ordered, found = self.dataset.is_ordered, np.zeros(len(self.binned.exact))
+        dataset, groups = self.dataset, Groups(classes, strata, self.dataset.target.weighting)
+        tells = Information(self.binned.device.host, self.objective, groups, cuts, dataset.omit_missing)
+        found = np.zeros(len(self.binned.exact))
 
         def measure(counts: Counts) -> None:
-            found[counts.columns] = information(counts, is_ordered)
+            found[counts.columns] = tells(counts, dataset.is_ordered)
 
-        map_counts(measure, self.binned, level.objective, groups)
+        map_counts(measure, self.binned, dataset.level.objective, groups)
         return found
 
     def groups(self, column: int) -> Codes:
         level, values = self.dataset.level, np.full(self.binned.matrix.shape[0], np.nan)
-        values[level.device.fetch(level.rows)] = level.device.fetch(
-            self.binned.take(level, np.array([column]))
-        )
+        taken = self.binned.take(level, np.array([column]))
+        values[level.device.fetch(level.rows)] = level.device.fetch(taken)
         return groups_of(values, self.dataset.is_ordered[column], self.dataset.target.weighting)
 
 

@@ -75,9 +75,7 @@ class Ranking:
 
     def by_evidence(self, comparison: int = 0) -> NDArray[np.intp]:
         """All the columns, the smallest p-value first and then the highest score; a class's markers first."""
-        score, log_p, direction = (
-            self.findings[name][comparison] for name in ("score", "log_p", "direction")
-        )
+        score, log_p, direction = (self.findings[key][comparison] for key in ("score", "log_p", "direction"))
         return np.lexsort([-score, log_p, direction <= 0] if self.design.per_class else [-score, log_p])
 
     def table(self, listed: list[NDArray[np.intp]]) -> dict[str, NDArray[Any]]:

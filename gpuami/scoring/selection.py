@@ -73,13 +73,9 @@ def select_features(
     check_selection(k, fdr, method)
     check_choice("test", test, TESTS)
     hardware, is_marginal = hardware or Hardware(), method == "marginal"
-    request = Request(
-        test=test if is_marginal and (fdr is not None or strata is not None) else None,
-        information=not is_marginal,
-        average_method=average_method,
-        max_bins=max_bins,
-        missing=missing,
-    )
+    request = Request(information=not is_marginal, average_method=average_method, max_bins=max_bins)
+    is_tested = is_marginal and (fdr is not None or strata is not None)
+    request = replace(request, test=test if is_tested else None, missing=missing)
     ranking = examiner(X, y, strata, request, categorical_features, hardware)
     scores, count = ranking.findings["score"][0], ranking.schema.n_columns if k in (None, "all") else int(k)
     if not is_marginal:
@@ -100,34 +96,21 @@ def select_features(
     return Selection(scores, tested[0], support, ranking.schema, order, *tested[1:])
 
 
-def shortlist(ranking: Ranking, method: str, k: int) -> NDArray[np.intp]:
-    """The ascending candidates for a panel: the columns that tell most alone.
+@restartable
+def panel(ranking: Ranking, method: str, k: int, request: Request, hardware: Hardware) -> NDArray[np.intp]:
+    """Its candidates are the columns that tell most alone.
 
     Under CMIM and mRMR that bounds what a column can add. Under JMI it does not, so JMI gets more.
     """
-    affordable = JMI_CELLS // len(ranking.design.target.listed) if method == "jmi" else 0
+    matrix, target = ranking.matrix, ranking.design.target
+    affordable = JMI_CELLS // len(target.listed) if method == "jmi" else 0
     count = max(FEWEST_CANDIDATES, CANDIDATES_PER_CHOICE * k, affordable)
-    return np.sort(np.argsort(-ranking.findings["information"][0], kind="stable")[:count])
-
-
-@restartable
-def panel(ranking: Ranking, method: str, k: int, request: Request, hardware: Hardware) -> NDArray[np.intp]:
-    matrix, columns = ranking.matrix, shortlist(ranking, method, k)
+    columns = np.sort(np.argsort(-ranking.findings["information"][0], kind="stable")[:count])
     if len(columns) < matrix.shape[1] or isinstance(matrix, LazyMatrix):
         if hardware.memory_limit is not None and not is_sparse(matrix):
             budget = Budget.of_host(hardware.memory_limit)
             budget.reserve("the panel's candidates", matrix.shape[0] * len(columns) * matrix.dtype.itemsize)
             hardware = replace(hardware, memory_limit=budget.free)
         matrix = matrix.take(columns, axis=1) if type(matrix) is np.ndarray else matrix[:, columns]
-    with prepare_dataset(
-        matrix,
-        ranking.design.target,
-        None,
-        hardware,
-        categorical_features=~ranking.schema.is_ordered[columns],
-        max_bins=request.max_bins,
-        missing=request.missing,
-        passes=k,
-        keep_empty=True,
-    ) as dataset:
-        return columns[choose_panel(Candidates(dataset, dataset.finer()), ranking.design, method, k)]
+    with prepare_dataset(matrix, target, request, ~ranking.schema.is_ordered[columns], hardware, k) as data:
+        return columns[choose_panel(Candidates(data), ranking.design, method, k)]

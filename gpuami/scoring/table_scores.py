@@ -76,15 +76,11 @@ class TableScorer:
 
     def scores(self, counts: Counts) -> NDArray[np.float64]:
         """Each table's score under its own class totals, shape (nodes, columns). Every line is a value."""
-        objective, tables, squares = (
-            self.objective,
-            counts.tables.astype(np.int64, copy=False),
-            counts.squares,
-        )
+        objective, tables = self.objective, counts.tables.astype(np.int64, copy=False)
         sizes, totals = tables.sum(axis=1), tables.sum(axis=0)
         size, scale, chance = totals.sum(axis=0), np.ones(1), (sizes, totals)
-        if squares is not None:
-            scale = scales_of(totals, squares.sum(axis=0))
+        if counts.squares is not None:
+            scale = scales_of(totals, counts.squares.sum(axis=0))
             chance = effective_rows(sizes, scale) * (sizes > 0), effective_rows(totals, scale) * (totals > 0)
         expected = self.expected_mi(*chance).sum(axis=0) if objective.is_adjusted else 0
         whole = log_term(objective, size)

@@ -1,7 +1,7 @@
 """The contingency tables of all columns and groups."""
 
-from collections.abc import Sequence
-from typing import Any, overload
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,24 @@ from gpuami.devices.auto import restartable
 from gpuami.devices.idioms import offsets
 from gpuami.rules.common import MISSING
 from gpuami.scoring.evaluator import filled_cells
-from gpuami.scoring.features import BinnedDataset, prepare_dataset
+from gpuami.scoring.features import BinnedDataset, Scoring, prepare_dataset
 
 
-class ContingencyTables(Sequence[NDArray[np.int64]]):
+class ByColumn(Sequence[NDArray[Any]]):
+    """An array for each column, made when it is asked for."""
+
+    def __init__(self, n_columns: int, make: Callable[[int], NDArray[Any]]) -> None:
+        self._columns, self._make = range(n_columns), make
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __getitem__(self, column: int | slice) -> Any:
+        chosen = self._columns[column]
+        return list(map(self._make, chosen)) if isinstance(chosen, range) else self._make(chosen)
+
+
+class ContingencyTables(ByColumn):
     """For each column, its counts by (group, value, class). Values are sorted, with missing last.
 
     Only cells that have rows are held; indexing lays one column's table out in full.
@@ -31,7 +45,8 @@ class ContingencyTables(Sequence[NDArray[np.int64]]):
 
     def __init__(self, dataset: BinnedDataset) -> None:
         self.classes, self.groups, self.names = dataset.target.classes, dataset.groups, dataset.schema.names
-        self.values = ValueLabels(self)
+        super().__init__(dataset.schema.n_columns, self._table)
+        self.values = ByColumn(len(self), self._labels)
         self._schema, self._bins, level = dataset.schema, dataset.binned.bins, dataset.level
         self._totals = np.zeros((len(level), len(self.classes)), np.int64)
         self._totals[level.segment_node, level.classes] = level.totals
@@ -40,16 +55,8 @@ class ContingencyTables(Sequence[NDArray[np.int64]]):
         self._cells = cells[1:, np.argsort(cells[0], kind="stable")]
         self._first = offsets(np.bincount(cells[0], minlength=self._schema.n_columns))
 
-    def __len__(self) -> int:
-        return self._schema.n_columns
-
-    @overload
-    def __getitem__(self, column: int) -> NDArray[np.int64]: ...
-    @overload
-    def __getitem__(self, column: slice) -> list[NDArray[np.int64]]: ...
-    def __getitem__(self, column: int | slice) -> Any:
-        chosen = range(len(self))[column]
-        return [self[j] for j in chosen] if isinstance(chosen, range) else self._lay_out(chosen)[1]
+    def _table(self, column: int) -> NDArray[np.int64]:
+        return self._lay_out(column)[1]
 
     def _edges(self, column: int) -> NDArray[np.float64]:
         return self._bins.edges[self._bins.first[column] :][: self._bins.size[column]]
@@ -57,9 +64,7 @@ class ContingencyTables(Sequence[NDArray[np.int64]]):
     def _lay_out(self, column: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The codes that occur, and the table."""
         group, code, label, count = self._cells[:, self._first[column] : self._first[column + 1]]
-        unstored = (
-            np.bincount(group, minlength=len(self._totals)) == 0
-        )  # groups that are all zeros of a sparse column
+        unstored = np.bincount(group, minlength=len(self._totals)) == 0  # all zeros of a sparse column
         zero = np.searchsorted(self._edges(column), [0.0] * bool(unstored.any()))
         codes = np.union1d(code, zero)
         table = np.zeros((len(self._totals), len(codes), len(self.classes)), np.int64)
@@ -77,23 +82,8 @@ class ContingencyTables(Sequence[NDArray[np.int64]]):
         if kind == Kind.DATE:
             return np.rint(numbers * 1e6).astype("datetime64[us]")
         words = self._schema.vocabularies[column] if kind == Kind.TEXT else [False, True]
-        return np.array(
-            [words[int(number)] for number in numbers[~absent]] + [None] * bool(absent.any()), object
-        )
-
-
-class ValueLabels(Sequence[NDArray[Any]]):
-    """Each column's labels, made when they are asked for."""
-
-    def __init__(self, tables: ContingencyTables) -> None:
-        self._tables = tables
-
-    def __len__(self) -> int:
-        return len(self._tables)
-
-    def __getitem__(self, column: int | slice) -> Any:
-        chosen = range(len(self))[column]
-        return [self[j] for j in chosen] if isinstance(chosen, range) else self._tables._labels(chosen)
+        labels = [words[int(number)] for number in numbers[~absent]]
+        return np.array(labels + [None] * bool(absent.any()), object)
 
 
 @restartable
@@ -114,8 +104,6 @@ def contingency_tables(
         A sequence over columns of integer arrays, shape (n_groups, n_values, n_classes).
     """
     y, groups = from_obs(X, y, groups)
-    hardware = Hardware(device, n_jobs, memory_limit)
-    with prepare_dataset(
-        X, y, groups, hardware, categorical_features=categorical_features, max_bins=max_bins, keep_empty=True
-    ) as dataset:
+    how, hardware = Scoring(groups=groups, max_bins=max_bins), Hardware(device, n_jobs, memory_limit)
+    with prepare_dataset(X, y, how, categorical_features, hardware, 1) as dataset:
         return ContingencyTables(dataset)

@@ -53,7 +53,7 @@ class Target(NamedTuple):
         return self.weighting.listed if self.weighting else np.arange(len(self.codes), dtype=np.int32)
 
     @classmethod
-    def of(cls, y: Any, n_rows: int, max_bins: int | None = None) -> "Target":
+    def of(cls, y: Any, n_rows: int) -> "Target":
         """Floats are a quantity unless they are a few whole numbers. It is binned as a column would be."""
         if isinstance(y, Target):
             return y
@@ -61,16 +61,11 @@ class Target(NamedTuple):
         if isinstance(y, Weighted):
             y, weighting = y.y, weighting_of(n_rows, y.sample_weight, y.frequency)
         values, codes = (np.empty(0), ()) if y is None else encode_labels(y)
-        rule = BinRule.of(
-            None, np.zeros(1, bool), weighting.n_rows if weighting else n_rows, whole_tables=True
-        )
-        if (
-            len(codes) != n_rows
-            or values.dtype.kind != "f"
-            or (len(values) <= rule.whole_numbers and (values == np.floor(values)).all())
-        ):
+        most = rule_for_target(None, n_rows, weighting).whole_numbers
+        is_real = len(codes) == n_rows and values.dtype.kind == "f"
+        if not is_real or (len(values) <= most and (values == np.floor(values)).all()):
             return cls.of_classes(*encode_target(y, n_rows), weighting, ordered_categories(y))
-        return cls.of_quantity(values[codes], max_bins, weighting)
+        return cls.of_quantity(values[codes], None, weighting)
 
     @classmethod
     def of_classes(
@@ -95,15 +90,18 @@ class Target(NamedTuple):
         values, codes = factorize_sorted(y)
         if not np.isfinite(values).all():
             raise ValueError(f"y is infinite in row {np.isinf(values)[codes].argmax()}.")
-        rule = BinRule.of(
-            max_bins, np.zeros(1, bool), weighting.n_rows if weighting else len(y), whole_tables=True
-        )
+        rule = rule_for_target(max_bins, len(y), weighting)
         sample = y[np.asarray(weighting.listed)] if weighting else y.copy()
         found = edges_of(open_numpy(1, None), sample[None], np.zeros(1, np.int32), rule)
         bins = np.searchsorted(np.concatenate([edges.values for edges in found]), values)
         is_last = np.append(bins[1:] != bins[:-1], True)
         bin_of = (is_last.cumsum() - is_last).astype(np.int32)
         return cls(values[is_last], bin_of[codes], True, weighting, y.astype(np.float64))
+
+
+def rule_for_target(max_bins: int | None, n_rows: int, weighting: Weighting | None) -> BinRule:
+    n_rows = weighting.n_rows if weighting else n_rows
+    return BinRule.of(max_bins, np.zeros(1, bool), n_rows, whole_tables=True)
 
 
 def ordered_categories(y: Any) -> list[Any] | None:

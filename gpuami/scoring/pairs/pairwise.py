@@ -1,19 +1,20 @@
 """AMI between all pairs of columns. A column, taken as the classes, is one node of a level."""
 
-from collections.abc import Callable
+import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule
 from gpuami.data.binning import bin_matrix, carry_over
+from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.schema import Kind, Schema
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
-from gpuami.devices.base import Device, Matrix
+from gpuami.devices.base import Matrix
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.level import Level
@@ -21,8 +22,6 @@ from gpuami.devices.memory import BYTES_PER_ROW, Budget, pieces
 from gpuami.rules.common import MULTIWAY, Objective
 from gpuami.scoring.columns import map_codes, one_node, read_columns
 from gpuami.scoring.evaluator import cells_of, filled_cells, first_level, make_objective
-
-Table = tuple[str, Schema, Matrix]  # "X" or "Y", and what `learn_table` made of it
 
 MOST_BYTES = 1 << 27  # of a level and its scores; a larger one is no quicker
 LEVELS, FEWEST_NODES = 16, 32  # of a symmetric result, in which each level skips the columns before it
@@ -32,33 +31,35 @@ class BinnedLabelsWarning(UserWarning):
     """Whole numbers, which may be the labels of a clustering, were cut into bins by default."""
 
 
-def whole_columns(binned: BinnedMatrix, columns: NDArray[np.intp]) -> list[int]:
-    """Those of the columns that hold no fraction."""
-    device, matrix, whole = binned.device, binned.matrix, []
-    for part in pieces(len(columns), 4 * device.budget.cells() // matrix.shape[0]):
-        values = read_columns(device, matrix, columns[part])
-        whole += columns[part][~(np.floor(values) < values).any(axis=1)].tolist()
+class Scored(NamedTuple):
+    """`pairwise_ami`; and for each table its schema, and the columns of whole numbers that were binned."""
+
+    scores: NDArray[np.float64]
+    schemas: list[Schema]
+    suspects: list[list[int]]
+    n_rows: int
+
+
+def warn_of_binned_labels(found: Scored) -> None:
+    for i, (schema, columns) in enumerate(zip(found.schemas, found.suspects, strict=True)):
+        if whole := [j for j in sorted(columns) if schema.kinds[j] == Kind.NUMBER]:
+            others = f" and {len(whole) - 1} more" * (len(whole) > 1) + " of the second table" * i
+            n_bins = BinRule.of(None, schema.categorical, found.n_rows, whole_tables=True).bins
+            message = (
+                f"The whole numbers in column {schema.name(whole[0])!r}{others} were taken as "
+                f"quantities and cut into {n_bins} bins. If they are labels, such as a clustering's, "
+                "pass categorical_features='all'; if they are quantities, set max_bins."
+            )
+            warnings.warn(message, BinnedLabelsWarning, stacklevel=4)
+
+
+def cut_whole_numbers(binned: BinnedMatrix) -> list[int]:
+    """The columns that were cut into bins although they hold no fraction."""
+    device, matrix, cut, whole = binned.device, binned.matrix, np.flatnonzero(~binned.exact), []
+    for part in pieces(len(cut), 4 * device.budget.cells() // matrix.shape[0]):
+        values = read_columns(device, matrix, cut[part])
+        whole += cut[part][~(np.floor(values) < values).any(axis=1)].tolist()
     return whole
-
-
-def code_table(
-    device: Device, table: Table, max_bins: int | None, warn: Callable[[str], None]
-) -> BinnedMatrix:
-    name, schema, matrix = table
-    n, d = matrix.shape
-    rows, rule = np.arange(n, dtype=np.int32), BinRule.of(max_bins, schema.categorical, n, whole_tables=True)
-    binned = bin_matrix(device, matrix, rows, rule, np.full(d, MULTIWAY))
-    cut = np.flatnonzero(~binned.exact & (schema.kinds == Kind.NUMBER))
-    if max_bins is None and (whole := whole_columns(binned, cut)):
-        others = f" and {len(whole) - 1} more" if len(whole) > 1 else ""
-        others += " of the second table" * (name == "Y")
-        message = (
-            f"The whole numbers in column {schema.name(whole[0])!r}{others} were taken as "
-            f"quantities and cut into {rule.bins} bins. If they are labels, such as a clustering's, "
-            "pass categorical_features='all'; if they are quantities, set max_bins."
-        )
-        warn(message)
-    return binned
 
 
 def as_classes(binned: BinnedMatrix, objective: Objective, columns: NDArray[np.intp]) -> Level:
@@ -103,19 +104,6 @@ def score_tables(classes: BinnedMatrix, scanned: BinnedMatrix, objective: Object
         out[part] = scores
 
 
-def learn_tables(tables: dict[str, tuple[Any, Any]], budget: Budget) -> list[Table]:
-    """`tables` has "X", and perhaps "Y", each with its `categorical_features`."""
-    learnt = [("X", *learn_table(*tables["X"], budget))]
-    if "Y" in tables:
-        budget.keep_as("reading X")
-        try:
-            learnt.append(("Y", *learn_table(*tables["Y"], budget)))
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"In the second table: {error}") from error
-    return learnt
-
-
 def empty_result(shape_X: tuple[int, int], shape_Y: tuple[int, int]) -> NDArray[np.float64]:
     if shape_Y[0] != shape_X[0]:
         raise ValueError(f"X has {shape_X[0]} rows, but Y has {shape_Y[0]}")
@@ -124,29 +112,32 @@ def empty_result(shape_X: tuple[int, int], shape_Y: tuple[int, int]) -> NDArray[
 
 
 @restartable
-def score_learnt(
-    learnt: list[Table],
-    budget: Budget,
-    hardware: Hardware,
-    warn: Callable[[str], None],
-    *,
-    average_method: str,
-    max_bins: int | None,
-) -> NDArray[np.float64]:
-    """`pairwise_ami` of one table or two on one device. `budget` has paid for them."""
-    out = empty_result(learnt[0][2].shape, learnt[-1][2].shape)
-    n, (d_X, d_Y) = learnt[0][2].shape[0], out.shape
+def score_here(
+    tables: list[tuple[Any, Any]], hardware: Hardware, average_method: str, max_bins: int | None
+) -> Scored:
+    """Of one table or two, each with its `categorical_features`, on one device."""
+    budget, learnt = Budget.of_host(hardware.memory_limit), list[tuple[Schema, Matrix]]()
+    for X, categorical in tables:
+        X = X.unpack() if isinstance(X, PackedGenotypes) else X
+        try:
+            learnt.append(learn_table(X, categorical, budget))
+        except (TypeError, ValueError) as error:
+            error.args = (f"In the second table: {error}",) if learnt else error.args
+            raise
+        budget.keep_as("reading the tables")
+    out, n = empty_result(learnt[0][1].shape, learnt[-1][1].shape), learnt[0][1].shape[0]
     # A node costs far more than a scanned column, so the narrower table gives the classes.
-    learnt = sorted(learnt, key=lambda table: table[2].shape[1])
-    widest = learnt[-1][2]
-    device = hardware.open(min(d_X, d_Y) * (cells_of(widest) + n), widest)
-    carry_over(budget, device)
+    is_turned, binned = out.shape[0] > out.shape[1], list[BinnedMatrix]()
+    widest = learnt[0 if is_turned else -1][1]
+    carry_over(budget, device := hardware.open(min(out.shape) * (cells_of(widest) + n), widest))
     with device.active():
-        objective = make_objective(device, "ami", average_method, n, max(d_X, d_Y))
-        free = device.budget.free
-        classes = scanned = code_table(device, learnt[0], max_bins, warn)
-        if len(learnt) > 1:
+        objective, free = make_objective(device, "ami", average_method, n, max(out.shape)), device.budget.free
+        rows = np.arange(n, dtype=np.int32)
+        for schema, matrix in learnt:
             device.budget.reserve("the other binned table", free - device.budget.free)
-            scanned = code_table(device, learnt[1], max_bins, warn)
-        score_tables(classes, scanned, objective, out if d_X <= d_Y else out.T)
-    return out
+            rule = BinRule.of(max_bins, schema.categorical, n, whole_tables=True)
+            binned.append(bin_matrix(device, matrix, rows, rule, np.full(matrix.shape[1], MULTIWAY)))
+        classes, scanned = binned[::-1] if is_turned else (binned[0], binned[-1])
+        score_tables(classes, scanned, objective, out.T if is_turned else out)
+        suspects = [cut_whole_numbers(table) if max_bins is None else [] for table in binned]
+    return Scored(out, [schema for schema, _ in learnt], suspects, n)

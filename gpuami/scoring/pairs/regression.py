@@ -44,10 +44,8 @@ class LeastSquares:
 
     def __init__(self, terms: Floats, weights: Floats, sizes: NDArray[np.intp]) -> None:
         self.terms, self.weights, self.sizes, self.starts = terms, weights, sizes, sizes.cumsum() - sizes
-        self.totals, self.penalty = (
-            np.add.reduceat(weights, self.starts, axis=1),
-            PENALTY * (len(weights) > 1),
-        )
+        self.totals = np.add.reduceat(weights, self.starts, axis=1)
+        self.penalty = PENALTY * (len(weights) > 1)
         self.means = np.empty((len(weights), len(terms), len(sizes)))
         self.inverses = np.empty((len(weights), len(terms), len(terms)))
         for layer in reversed(range(len(weights))):
@@ -141,12 +139,7 @@ def deviance(outcome: Floats, shares: Floats, stretch: Floats | float = 1.0) -> 
 
 
 def fit_classes(
-    outcome: Floats,
-    strata: NDArray[Any],
-    sizes: NDArray[np.intp],
-    terms: Floats,
-    linear: Floats,
-    slopes: Floats,
+    outcome: Floats, strata: NDArray[Any], sizes: NDArray[Any], terms: Floats, linear: Floats, slopes: Floats
 ) -> Regression:
     """Newton's method.
 
@@ -155,10 +148,7 @@ def fit_classes(
     conditional logistic regression, and with no effects it has the variance of Mantel and Haenszel's test.
     """
     stretch = (sizes / (sizes - (len(sizes) > 1)).clip(min=1)).repeat(sizes)
-    shares, settled = (
-        class_shares(stretch * linear),
-        SETTLED * len(linear),
-    )
+    shares, settled = class_shares(stretch * linear), SETTLED * len(linear)
     lowest, gain, scores = deviance(outcome, shares, stretch), 0.0, []
     for _ in range(MOST_STEPS):
         residuals = outcome[1:] - shares[1:]

@@ -20,7 +20,7 @@ from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.memory import parse_size, pieces
 from gpuami.devices.planes import WORD
 from gpuami.rules.common import MULTIWAY
-from gpuami.scoring.columns import map_codes, pool_rare
+from gpuami.scoring.columns import block_rows, map_codes, pool_rare, read_block
 from gpuami.scoring.pairs.planes import (
     Band,
     ColumnKind,
@@ -32,7 +32,6 @@ from gpuami.scoring.pairs.planes import (
 )
 from gpuami.scoring.pairs.regression import TINY, Floats, Regression
 from gpuami.scoring.pairs.scan import score_by_chance
-from gpuami.scoring.variants import block_rows, read_block
 
 BAND_BYTES = 1 << 24
 ROWS_PER_CELL = 10  # that the default bins leave in a pair's table, where there are rows enough

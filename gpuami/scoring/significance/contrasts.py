@@ -34,9 +34,7 @@ def mean_gap(rows: NDArray[Any], scores: NDArray[Any]) -> Floats:
     """The distance between neighbouring scores that have rows. Each pair weighs as much as its rows."""
     lines = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
     last = np.maximum.accumulate(lines * (rows > 0), axis=0)[:-1]
-    last_rows, last_scores = (
-        np.take_along_axis(part, last, axis=0) for part in np.broadcast_arrays(rows, scores)
-    )
+    last_rows, last_scores = (np.take_along_axis(part, last, 0) for part in np.broadcast_arrays(rows, scores))
     pairs = (rows[1:] + 1.0 * last_rows) * ((rows[1:] > 0) & (last_rows > 0))
     return total(pairs * (scores[1:] - last_scores)) / total(pairs).clip(min=TINY)
 
@@ -122,14 +120,10 @@ class Contrasts:
         gives the contrast the sandwich variance of surveys. A heavy cell that happens to have few rows or
         none would make it too small, so it is also taken with the cells that independence predicts.
         """
-        weights, squares = (
-            self.view.sides(part).astype(np.float64) for part in (counts.tables, counts.squares)
-        )
+        weights, squares = (1.0 * self.view.sides(part) for part in (counts.tables, counts.squares))
         sizes, of_classes = total(weights), total(squares)
-        size, influence = (
-            total(sizes).clip(min=1),
-            ((self.scores - self.means)[:, None] * self.class_scores) ** 2,
-        )
+        size = total(sizes).clip(min=1)
+        influence = ((self.scores - self.means)[:, None] * self.class_scores) ** 2
         of_values = total(squares.swapaxes(0, 1)) / self.rows.clip(min=1)
         guess = np.maximum(of_values[:, None], of_classes / sizes.clip(min=1))
         mean_weights = np.where(weights > 0, squares / weights.clip(min=1), guess)

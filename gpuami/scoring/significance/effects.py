@@ -5,12 +5,12 @@ from numpy.typing import NDArray
 
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.devices.blocks import DenseBlock
+from gpuami.scoring.columns import NO_CALL, block_rows
 from gpuami.scoring.counts import Counts, Floats, total
 from gpuami.scoring.design import Design
 from gpuami.scoring.significance.contrasts import Contrasts, View
 from gpuami.scoring.significance.saddlepoint import log_odds_ratios
 from gpuami.scoring.significance.views import aligned
-from gpuami.scoring.variants import NO_CALL, block_rows
 
 
 def ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:
@@ -21,10 +21,8 @@ def auc(view: View, tables: NDArray[np.int32]) -> Floats:
     """The chance that a row of the class has the higher value than one of the rest, with ties as a half."""
     rows = tables.sum(axis=1)
     twice_ranks = 2 * rows.cumsum(axis=0) - rows - rows.sum(axis=0)  # from the middle
-    (rest, own), (_, ranks) = (
-        view.sides(tables.sum(axis=0)),
-        view.sides(np.einsum("vsc,vksc->ksc", twice_ranks, tables)),
-    )
+    rest, own = view.sides(tables.sum(axis=0))
+    _, ranks = view.sides(np.einsum("vsc,vksc->ksc", twice_ranks, tables))
     size = (rest + own).clip(min=1)
     return 0.5 + ratio(total(ranks / size), total(own * (rest / size))) / 2
 

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from gpuami.data.genotypes import PackedGenotypes
 from gpuami.scoring.counts import Counts, Floats, Mask
 from gpuami.scoring.design import PATTERNS, Design
 from gpuami.scoring.significance import effects
@@ -84,10 +83,7 @@ class Tester:
         shape = design.n_comparisons, len(is_ordered)
         self.log_p = np.full((len(self.views), 1 + (TABLE if self.tests_tables else 0), *shape), np.nan)
         self.is_smooth = np.zeros(shape, bool)
-        self.figures: dict[str, Any] = {
-            "direction": np.zeros(shape, np.int64),
-            "n": np.zeros(shape, np.int64),
-        }
+        self.figures: dict[str, Any] = {name: np.zeros(shape, np.int64) for name in ("direction", "n")}
         names = ["correlation"] if design.is_ordered else ["auc"] * design.has_direction
         names += ["share_in", "share_out"] * design.per_class
         self.figures |= {name: np.full(shape, np.nan) for name in names}
@@ -96,9 +92,6 @@ class Tester:
     def tests_tables(self) -> bool:
         """Whether any column may need `test_tables`."""
         return self.finds_any or not self.design.omit_missing or not self.is_ordered.all()
-
-    def allele_effects(self, genotypes: PackedGenotypes) -> effects.AlleleEffects:
-        return effects.AlleleEffects(self.design, self.views[0], genotypes)
 
     def test_ranks(self, view: View, zero: NDArray[np.intp], counts: Counts) -> None:
         """Tests ordered columns and measures their effects. `zero` has each column's line for 0, or -1."""
@@ -115,9 +108,8 @@ class Tester:
             self._measure(view, counts, found, zero[columns])
         if self.finds_any and (wanted := np.count_nonzero(rows, axis=0) > TREND_VALUES).any():
             # As in Siegel and Tukey's test, the values are ranked by their distance from the median.
-            counts = sort_lines(counts, np.abs(2 * rows.cumsum(axis=0) - rows - rows.sum(axis=0))).take(
-                wanted
-            )
+            distances = np.abs(2 * rows.cumsum(axis=0) - rows - rows.sum(axis=0))
+            counts = sort_lines(counts, distances).take(wanted)
             found = Contrasts(view, counts, rank_scores(by_value(counts.tables)))
             self._record(view, SPREAD, counts, found.intervals(), 1)
 
@@ -144,9 +136,8 @@ class Tester:
             return
         counts = counts.take(wanted)
         rows = by_value(counts.tables)
-        counts = sort_lines(
-            counts, rows if counts.squares is None else rows**2 / by_value(counts.squares).clip(min=1)
-        )
+        effective = rows if counts.squares is None else rows**2 / by_value(counts.squares).clip(min=1)
+        counts = sort_lines(counts, effective)
 
         def halves(tables: NDArray[Any]) -> NDArray[Any]:
             both = np.stack([from_here_on(tables, 0)[1:], tables[:-1]])
@@ -162,10 +153,8 @@ class Tester:
         if view.order is not None:
             degrees = degrees * (np.count_nonzero(counts.tables.any(axis=(0, 2)), axis=0) - 1)
         together = (part.reshape(n_comparisons, -1, len(columns)).swapaxes(0, 1) for part in found)
-        log_p, is_smooth = log_p_values(
-            Intervals._make(together),
-            np.broadcast_to(degrees, (n_comparisons, len(columns))).astype(np.float64),
-        )
+        degrees = np.broadcast_to(degrees, (n_comparisons, len(columns))).astype(np.float64)
+        log_p, is_smooth = log_p_values(Intervals._make(together), degrees)
         self.log_p[self.views.index(view), pattern][:, columns] = log_p
         if view is self.views[0]:
             is_main = np.where(self.is_ordered[columns], SHIFT, TABLE) == pattern
@@ -179,9 +168,7 @@ class Tester:
         found = {"log_p": np.fmin(np.fmin.reduce(views), 0), "is_smooth": self.is_smooth, **self.figures}
         if self.finds_any:
             view = np.nan_to_num(views, nan=np.inf).argmin(axis=0)
-            pattern = np.take_along_axis(np.nan_to_num(tests, nan=np.inf).argmin(axis=1), view[None], axis=0)[
-                0
-            ]
+            pattern = np.choose(view, np.nan_to_num(tests, nan=np.inf).argmin(axis=1))
             # A shift among a quantity's bins that is no trend is a pattern of its table.
             found["pattern"] = np.where(is_quantity & (view > 0) | ~self.is_ordered, TABLE, pattern)
         return found
