@@ -22,7 +22,7 @@ from gpuami.scoring.evaluator import first_level
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-Tables = list[NDArray[Any]]  # those of `Counts`
+Tables = list[NDArray[Any]]  # those of `ColumnCounts`
 Job = tuple[NDArray[np.int32], Callable[[], Tables]]  # some columns, and a function that counts them
 
 BATCH_CELLS = 1 << 19
@@ -62,7 +62,7 @@ class Groups:
 
     @cached_property
     def amounts(self) -> list[NDArray[Any]]:
-        """What each row adds to the tables of `Counts`: to the first alone, unless weights are uneven."""
+        """What each row adds to the tables of `ColumnCounts`: to the first alone, unless weights are uneven."""
         if self.weighting is None:
             return [np.ones(len(self.classes), np.int32)]
         amounts = self.weighting.arrays(0)
@@ -85,7 +85,7 @@ class Groups:
         return sums
 
 
-class Counts(NamedTuple):
+class ColumnCounts(NamedTuple):
     """The tables of some columns, each of shape (lines, classes, strata, columns).
 
     A line is a code, so values ascend. Some lines may have no rows, and the last is always for missing.
@@ -105,16 +105,16 @@ class Counts(NamedTuple):
     def n_rows(self) -> NDArray[Any]:
         return self.tables if self.rows is None else self.rows
 
-    def map(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "Counts":
+    def map(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> "ColumnCounts":
         """With each kind of table changed alike."""
-        return Counts(self.columns, *(change(part) for part in self[1:] if part is not None))
+        return ColumnCounts(self.columns, *(change(part) for part in self[1:] if part is not None))
 
-    def take(self, columns: slice | Mask) -> "Counts":
+    def take(self, columns: slice | Mask) -> "ColumnCounts":
         if not isinstance(columns, slice) and columns.all():
             return self
         return self.map(lambda part: part[..., columns])._replace(columns=self.columns[columns])
 
-    def split(self, cells: int) -> list["Counts"]:
+    def split(self, cells: int) -> list["ColumnCounts"]:
         """In batches of about so many cells."""
         return list(map(self.take, pieces(len(self.columns), cells // self.tables[..., 0].size)))
 
@@ -207,7 +207,7 @@ class Counter:
 
 
 def map_counts(
-    function: Callable[[Counts], None], binned: BinnedMatrix, objective: Objective, groups: Groups
+    function: Callable[[ColumnCounts], None], binned: BinnedMatrix, objective: Objective, groups: Groups
 ) -> None:
     """Calls a function, on the host's threads, with batches that between them hold each column once."""
     device, host = binned.device, binned.device.host
@@ -218,5 +218,5 @@ def map_counts(
         else:
             jobs = counter.sparse_jobs(block)
         while wave := list(islice(jobs, device.threads)):
-            counted = device.map(lambda job: Counts(job[0], *job[1]()), wave)
+            counted = device.map(lambda job: ColumnCounts(job[0], *job[1]()), wave)
             host.map(function, [part for counts in counted for part in counts.split(cells)])

@@ -25,7 +25,7 @@ from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import MULTIWAY, Objective
-from gpuami.scoring.counts import Counts, Groups, map_counts
+from gpuami.scoring.counts import ColumnCounts, Groups, map_counts
 from gpuami.scoring.evaluator import cells_of, check_choice, make_objective, weighted_level
 from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, encode_groups
@@ -115,7 +115,7 @@ class BinnedDataset:
         if incomplete:
             scorer = TableScorer(binned.device.host, self.host_objective, groups.sums[0])
 
-            def score(counts: Counts) -> None:
+            def score(counts: ColumnCounts) -> None:
                 # With uneven weights the host rounds otherwise, so complete columns keep their scores.
                 is_new = counts.tables[-1].any(axis=0) | groups.is_even
                 found = scorer.scores(counts.map(lambda tables: tables[:-1]))

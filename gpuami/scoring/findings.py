@@ -20,7 +20,7 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.memory import BYTES_PER_CELL, pieces
 from gpuami.rules.common import Objective
 from gpuami.scoring.columns import block_rows, learn_packed, read_block
-from gpuami.scoring.counts import Counter, Counts, Groups, Mask, batch_cells, map_counts
+from gpuami.scoring.counts import ColumnCounts, Counter, Groups, Mask, batch_cells, map_counts
 from gpuami.scoring.design import Design
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset, Scoring, prepare_dataset
@@ -36,7 +36,7 @@ CELLS_PER_CLASS, CELLS_PER_CALL = 32, 1 / 32  # what a variant is worth, in cell
 OF_EMPTY_COLUMN = {"is_genotype": True, "auc": 0.5, "correlation": np.nan}  # the other findings are 0
 BLOCK_CALLS = 1 << 22  # a larger block falls out of the cache
 
-Use = Callable[[Counts], None]
+Use = Callable[[ColumnCounts], None]
 side_by_side = partial(np.concatenate, axis=-1)
 
 
@@ -103,13 +103,13 @@ def scoring(host: Host, objective: Objective, design: Design, out: NDArray[np.fl
     scorer = TableScorer(host, objective, design.by_comparison(design.groups.sums[0, ..., None])[..., 0])
     lines = slice(-1 if design.omit_missing else None)
 
-    def score(counts: Counts) -> None:
+    def score(counts: ColumnCounts) -> None:
         out[:, counts.columns] = scorer.scores(counts.map(lambda tables: design.by_comparison(tables[lines])))
 
     return score
 
 
-def call_each(functions: list[Use], counts: Counts) -> None:
+def call_each(functions: list[Use], counts: ColumnCounts) -> None:
     for function in functions:
         function(counts)
 
@@ -177,9 +177,9 @@ def examine_variants(
             list(map(side_by_side, zip(*each, strict=True))) for each in zip(*measured, strict=True)
         )
         for functions, own in zip(uses.values(), joined, strict=True):
-            call_each(functions, Counts(columns, *own))
+            call_each(functions, ColumnCounts(columns, *own))
         if effects is not None:
-            effects.record(Counts(columns, *joined[0]), *sums)
+            effects.record(ColumnCounts(columns, *joined[0]), *sums)
 
     most = batch_cells(host) // max(4 * groups.size for groups in uses)
     host.map(work, pieces(d, min(most, -(-d // host.threads))))

@@ -17,7 +17,7 @@ from gpuami.data.weights import Weighting
 from gpuami.devices.base import Host
 from gpuami.rules.common import Objective
 from gpuami.rules.expectation import SUMMED_ROWS
-from gpuami.scoring.counts import Counts, Floats, Groups, Mask, map_counts, total
+from gpuami.scoring.counts import ColumnCounts, Floats, Groups, Mask, map_counts, total
 from gpuami.scoring.design import Design
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset
@@ -76,7 +76,7 @@ class Information:
             TableScorer(host, objective, table[0]).adjusted_purity for table in self._by_cut(everyone)
         ]
 
-    def __call__(self, counts: Counts, is_ordered: Mask) -> Floats:
+    def __call__(self, counts: ColumnCounts, is_ordered: Mask) -> Floats:
         """`is_ordered` is for all the table's columns."""
         pairs = zip(self.purities, self._by_cut(self._in_rows(counts.tables)), strict=True)
         found = [self._measure(*pair, is_ordered[counts.columns]) for pair in pairs]
@@ -136,7 +136,7 @@ class Candidates:
         tells = Information(self.binned.device.host, self.objective, groups, cuts, dataset.omit_missing)
         found = np.zeros(len(self.binned.exact))
 
-        def measure(counts: Counts) -> None:
+        def measure(counts: ColumnCounts) -> None:
             found[counts.columns] = tells(counts, dataset.is_ordered)
 
         map_counts(measure, self.binned, dataset.level.objective, groups)

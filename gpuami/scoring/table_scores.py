@@ -11,7 +11,7 @@ from gpuami.rules.common import Objective
 from gpuami.rules.criteria import Gain, Parent, purity, score_split, term
 from gpuami.rules.expectation import log_term
 from gpuami.rules.weights import design_term, effective_rows, in_weight, node_scale
-from gpuami.scoring.counts import Counts
+from gpuami.scoring.counts import ColumnCounts
 
 Ints = NDArray[np.int64]
 
@@ -74,7 +74,7 @@ class TableScorer:
         """The same, less what chance would add to it."""
         return self.purity(children) - self.expected_mi(children.sum(axis=-3))
 
-    def scores(self, counts: Counts) -> NDArray[np.float64]:
+    def scores(self, counts: ColumnCounts) -> NDArray[np.float64]:
         """Each table's score under its own class totals, shape (nodes, columns). Every line is a value."""
         objective, tables = self.objective, counts.tables.astype(np.int64, copy=False)
         sizes, totals = tables.sum(axis=1), tables.sum(axis=0)

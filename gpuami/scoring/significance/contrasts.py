@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfcx, gammaincc, gammaln, log_ndtr
 
-from gpuami.scoring.counts import Counts, Floats, Groups, Mask, total
+from gpuami.scoring.counts import ColumnCounts, Floats, Groups, Mask, total
 from gpuami.scoring.significance.saddlepoint import TINY, Margins, upper_tail
 
 TAIL = 1.9  # standard deviations; no p-value below 0.05 rests on the normal approximation
@@ -94,7 +94,7 @@ class Contrasts:
         value_squares, class_squares: Each stratum's sums of squares of the two kinds of scores.
     """
 
-    def __init__(self, view: View, counts: Counts, scores: NDArray[np.int64]) -> None:
+    def __init__(self, view: View, counts: ColumnCounts, scores: NDArray[np.int64]) -> None:
         self.view, self.scores, self.rows = view, scores[:, None, None], view.pools(counts.tables)
         # Whole numbers add up alike in any order.
         sizes = view.sides(counts.tables.sum(axis=0)).astype(np.float64)
@@ -113,7 +113,7 @@ class Contrasts:
         self.sums = total(varies * total((sums - sizes * self.means) * self.class_scores) / self.scales)
         self.variances = total(self.value_squares * self.class_squares / np.maximum(size - 1, size / 2))
 
-    def _weight_of_a_row(self, counts: Counts) -> Floats:
+    def _weight_of_a_row(self, counts: ColumnCounts) -> Floats:
         """What turns each stratum's weights into effective rows.
 
         It is the mean weight, where each cell counts by the square of what it adds to the contrast. That

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.devices.blocks import DenseBlock
 from gpuami.scoring.columns import NO_CALL, block_rows
-from gpuami.scoring.counts import Counts, Floats, total
+from gpuami.scoring.counts import ColumnCounts, Floats, total
 from gpuami.scoring.design import Design
 from gpuami.scoring.significance.contrasts import Contrasts, View
 from gpuami.scoring.significance.saddlepoint import log_odds_ratios
@@ -70,7 +70,7 @@ class AlleleEffects:
         products = np.einsum("r,rc->c", self.whole, codes) * self.unit - NO_CALL * total(failed[0])
         return [products, *(self.totals - failed)]
 
-    def record(self, counts: Counts, *sums: Floats) -> None:
+    def record(self, counts: ColumnCounts, *sums: Floats) -> None:
         """From the tables of the view, and from what the method `sums` gave."""
         calls, copies = counts.map(lambda tables: tables[:-1]), np.arange(NO_CALL)[:, None]
         people = calls.tables.sum(axis=(1, 2))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from gpuami.scoring.counts import Counts, Floats, Mask
+from gpuami.scoring.counts import ColumnCounts, Floats, Mask
 from gpuami.scoring.design import PATTERNS, Design
 from gpuami.scoring.significance import effects
 from gpuami.scoring.significance.contrasts import Contrasts, Intervals, View, from_here_on, log_p_values
@@ -43,12 +43,12 @@ def by_value(tables: NDArray[Any]) -> NDArray[Any]:
     return tables.sum(axis=(1, 2))
 
 
-def sort_lines(counts: Counts, keys: NDArray[Any]) -> Counts:
+def sort_lines(counts: ColumnCounts, keys: NDArray[Any]) -> ColumnCounts:
     order = keys.argsort(axis=0, kind="stable")[:, None, None]
     return counts.map(lambda tables: np.take_along_axis(tables, order, axis=0))
 
 
-def pool_lone_values(counts: Counts, columns: Mask) -> Counts:
+def pool_lone_values(counts: ColumnCounts, columns: Mask) -> ColumnCounts:
     """In these columns, the values that stand in one row each become one value.
 
     Such a value tells nothing, but identifiers that follow the order of the rows would seem to.
@@ -93,7 +93,7 @@ class Tester:
         """Whether any column may need `test_tables`."""
         return self.finds_any or not self.design.omit_missing or not self.is_ordered.all()
 
-    def test_ranks(self, view: View, zero: NDArray[np.intp], counts: Counts) -> None:
+    def test_ranks(self, view: View, zero: NDArray[np.intp], counts: ColumnCounts) -> None:
         """Tests ordered columns and measures their effects. `zero` has each column's line for 0, or -1."""
         if view is self.views[0]:
             used = counts.n_rows[: -1 if self.design.omit_missing else None]
@@ -113,7 +113,7 @@ class Tester:
             found = Contrasts(view, counts, rank_scores(by_value(counts.tables)))
             self._record(view, SPREAD, counts, found.intervals(), 1)
 
-    def _measure(self, view: View, counts: Counts, found: Contrasts, zero: NDArray[np.intp]) -> None:
+    def _measure(self, view: View, counts: ColumnCounts, found: Contrasts, zero: NDArray[np.intp]) -> None:
         figures = {"direction": np.sign(found.sums) * (found.sums**2 > 1e-18 * found.variances)}
         if self.design.is_ordered:
             figures["correlation"] = effects.correlation(found)
@@ -124,7 +124,7 @@ class Tester:
         for name, values in figures.items():
             self.figures[name][:, counts.columns] = values
 
-    def test_tables(self, view: View, counts: Counts) -> None:
+    def test_tables(self, view: View, counts: ColumnCounts) -> None:
         """Values are taken from the one of fewest effective rows up, so that their names do not matter."""
         is_ordered = self.is_ordered[counts.columns]
         has_gaps = counts.tables[-1].any(axis=(0, 1)) & (not self.design.omit_missing)
@@ -147,7 +147,7 @@ class Tester:
         found = Contrasts(view, pieces, np.arange(2)[:, None].repeat(pieces.tables.shape[-1], axis=1))
         self._record(view, TABLE, counts, found.intervals(), n_values[wanted] - 1)
 
-    def _record(self, view: View, pattern: int, counts: Counts, found: Intervals, degrees: Any) -> None:
+    def _record(self, view: View, pattern: int, counts: ColumnCounts, found: Intervals, degrees: Any) -> None:
         """`found` has shape (contrasts, columns), or a run of columns for each value."""
         columns, n_comparisons = counts.columns, self.design.n_comparisons
         if view.order is not None:
