@@ -62,7 +62,7 @@ class Groups:
 
     @cached_property
     def amounts(self) -> list[NDArray[Any]]:
-        """What each row adds to the tables of `ColumnCounts`: to the first alone, unless weights are uneven."""
+        """What each row adds to each kind of table: to the first alone, unless weights are uneven."""
         if self.weighting is None:
             return [np.ones(len(self.classes), np.int32)]
         amounts = self.weighting.arrays(0)
