@@ -335,13 +335,9 @@ def _object_numbers(cells: NDArray[np.object_]) -> NDArray[Any]:
     return np.fromiter(map(as_double, items), np.float64, len(items)).reshape(cells.shape)
 
 
-def map_words(stack: Column, convert: Callable[[int, list[Any]], list[Any]], n_codes: int | None) -> Column:
-    """Calls `convert` with each column's position and distinct words, and gives each row its number.
-
-    The numbers are doubles, or else codes from -1 to below `n_codes`.
-    """
+def map_words(stack: Column, convert: Callable[[int, list[Any]], list[Any]], dtype: Any) -> Column:
+    """Calls `convert` with each column's position and distinct words, and gives each row its number."""
     words, has_gaps = stack.words, stack.cells.min() < 0
-    dtype = np.float64 if n_codes is None else np.min_scalar_type(-n_codes - 1)
     numbers = np.empty(len(words) + 1, np.result_type(dtype, np.float32) if has_gaps else dtype)
     numbers[-1] = np.nan if has_gaps else 0  # a missing cell has the code -1
     cells = np.empty(stack.cells.shape, numbers.dtype)
@@ -350,17 +346,22 @@ def map_words(stack: Column, convert: Callable[[int, list[Any]], list[Any]], n_c
         seen[codes] = True
         (used,) = seen[:-1].nonzero()
         numbers[used] = convert(position, [words[code] for code in used.tolist()])
-        out[:] = numbers.take(codes)
+        numbers.take(codes, out=out, mode="wrap")
     return Column(cells, kind=Kind.NUMBER, positions=stack.positions)
 
 
-def to_matrix(stacks: list[Column], positions: Positions, dtype: Any = None) -> NDArray[Any]:
-    """One matrix of the ascending `positions`, by default in the narrowest dtype. Columns are contiguous."""
+def to_matrix(stacks: list[Column], positions: Positions, choose_dtype: Callable[..., Any]) -> NDArray[Any]:
+    """One matrix of the ascending `positions`, in the dtype chosen for its parts. Columns are contiguous."""
     parts = [stack.numbers() for stack in stacks]
-    matrix = np.empty((len(positions), len(stacks[0])), dtype or narrowest(parts))
+    matrix = np.empty((len(positions), len(stacks[0])), choose_dtype(parts))
     for stack, part in zip(stacks, parts, strict=True):
         matrix[positions.searchsorted(stack.positions)] = part
     return matrix.T
+
+
+def widest(parts: Iterable[NDArray[Any]]) -> np.dtype[Any]:
+    """A dtype that holds these arrays, found without a look at their values."""
+    return np.result_type(*{part.dtype for part in parts})
 
 
 def narrowest(parts: Iterable[NDArray[Any]]) -> np.dtype[Any]:

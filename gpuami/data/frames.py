@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from gpuami.data.columns import (
     Column,
     Positions,
-    as_index,
     column_batches,
     factorize_hashed,
     has_large_integers,
@@ -24,21 +23,20 @@ from gpuami.data.columns import (
     read_array,
 )
 from gpuami.data.schema import Kind
+from gpuami.devices.memory import Budget
+
+_FRAMES = "pandas.DataFrame", "polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"
 
 
 def is_pandas(frame: Any) -> bool:
     return is_instance(frame, "pandas", "DataFrame")
 
 
-def is_polars(frame: Any) -> bool:
-    return is_instance(frame, "polars", "DataFrame")
-
-
 def as_frame(X: Any) -> Any:
     """`X` as a pandas, Polars or Arrow frame; None if it is no frame."""
     if not hasattr(type(X), "columns"):
         return None
-    if is_pandas(X) or is_polars(X) or any(is_instance(X, "pyarrow", n) for n in ("Table", "RecordBatch")):
+    if any(is_instance(X, *name.split(".")) for name in _FRAMES):
         return X
     import narwhals
 
@@ -53,80 +51,38 @@ def as_frame(X: Any) -> Any:
 def header_of(frame: Any) -> list[Any]:
     if is_pandas(frame):
         return frame.columns.tolist()
-    return frame.columns if is_polars(frame) else frame.schema.names
+    return frame.column_names if hasattr(frame, "column_names") else frame.columns
 
 
-def column_dtypes(frame: Any) -> list[Any]:
-    if is_pandas(frame):
-        return frame.dtypes.tolist()
-    return frame.dtypes if is_polars(frame) else frame.schema.types
-
-
-def select_columns(frame: Any, columns: Positions) -> Any:
-    """Of a pandas or Polars frame, as a view where that is possible."""
-    if is_polars(frame):
-        return type(frame)([frame.to_series(position) for position in columns.tolist()])
-    if not isinstance(index := as_index(columns), slice):
-        return frame.take(columns, axis=1)
-    return frame if len(columns) == frame.shape[1] else frame.iloc[:, index]
-
-
-def sparse_arrays(frame: Any, dtypes: list[Any]) -> list[Any]:
-    """The columns of a sparse pandas frame that leaves out zeros. Empty unless one dtype holds them all."""
-    if not dtypes or not all(
-        is_instance(dtype, "pandas", "SparseDtype")
-        and dtype.kind in "biuf"
-        and dtype.fill_value is not sys.modules["pandas"].NA
-        and dtype.fill_value == 0
-        for dtype in dtypes
-    ):
-        return []
-    arrays = [column.array for _, column in frame.items()]
-    rounds = np.result_type(*{dtype.subtype for dtype in dtypes}).kind == "f"
-    return [] if rounds and any(has_large_integers(array.sp_values) for array in arrays) else arrays
-
-
-def as_csc(arrays: list[Any]) -> Any:
-    """`sparse_arrays` as one matrix."""
-    from scipy.sparse import csc_array
-
-    values = np.concatenate([array.sp_values for array in arrays])
-    rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
-    first = np.cumsum([0, *(array.npoints for array in arrays)], dtype="i4" if len(rows) < 2**31 else "i8")
-    return csc_array((values, rows, first), (len(arrays[0]), len(arrays)))
-
-
-def is_uniform(frame: Any, dtypes: list[Any]) -> bool:
-    """Whether the frame's own `to_numpy` gives a matrix of numbers that loses nothing."""
-    if len(set(map(type, dtypes))) != 1:
-        return False
-    if is_polars(frame):
-        return _is_polars_number(dtypes[0]) and not any(column.has_nulls() for column in frame.get_columns())
-    return isinstance(dtypes[0], np.dtype) and dtypes[0].kind in "biuf"
-
-
-def holds_matrix(frame: Any) -> bool:
-    """Whether `to_numpy` of a uniform frame copies nothing."""
-    if is_pandas(frame):
-        head = frame.iloc[:1]  # two copies would share no memory
-        return np.may_share_memory(head.to_numpy(), head.to_numpy())
-    try:
-        return frame.to_numpy(allow_copy=False) is not None
-    except RuntimeError:
-        return False
+def as_sparse(frame: Any, dtypes: list[Any], budget: Budget | None) -> Any:
+    """A pandas frame whose columns all leave out zeros, as one matrix; None unless one dtype holds them."""
+    pandas = sys.modules["pandas"]
+    if not dtypes or not all(isinstance(t, pandas.SparseDtype) and t.kind in "biuf" for t in dtypes):
+        return None
+    arrays, common = (
+        [column.array for _, column in frame.items()],
+        np.result_type(*{t.subtype for t in dtypes}),
+    )
+    for array in arrays:
+        is_rounded = common.kind == "f" and has_large_integers(array.sp_values)
+        if is_rounded or array.fill_value is pandas.NA or array.fill_value != 0:
+            return None
+    if budget is not None:
+        budget.reserve("the sparse columns", 32 * sum(array.npoints for array in arrays))
+    return frame.astype(pandas.SparseDtype(common, common.type(0).item())).sparse.to_coo()
 
 
 def read_frame(frame: Any, dtypes: list[Any], columns: Positions, positions: Positions) -> list[Column]:
     """Those columns as stacks. `positions` says where each is in the schema."""
+    if is_pandas(frame):  # every public way makes a Series, which costs more than reading a small column
+        get, reader = frame._get_column_array, _read_pandas
+    else:
+        get, reader = (
+            (frame.column, _read_arrow) if hasattr(frame, "column") else (frame.to_series, _read_polars)
+        )
 
     def read(at: Positions) -> list[Column]:
-        if not is_pandas(frame):
-            get, reader = (frame.to_series, _read_polars) if is_polars(frame) else (frame.column, _read_arrow)
-            return reader(positions[at], list(map(get, columns[at].tolist())))
-        part = select_columns(frame, columns[at])
-        if isinstance(dtypes[columns[at[0]]], np.dtype):  # with no Series made for each column
-            return read_array(positions[at], part.to_numpy().T)
-        return _read_pandas(positions[at], [column.array for _, column in part.items()])
+        return reader(positions[at], list(map(get, columns[at].tolist())))
 
     # Hashing a category dtype would hash all its categories.
     categories = sys.modules["pandas"].CategoricalDtype if is_pandas(frame) else None
@@ -164,14 +120,10 @@ def _text(positions: Positions, codes: NDArray[Any], words: Sequence[Any]) -> li
     return [Column(codes.reshape(len(positions), -1), words, Kind.TEXT, positions=positions)]
 
 
-def _categorical(stacks: list[Column]) -> list[Column]:
-    return [replace(stack, categorical=True) for stack in stacks]
-
-
 def _read_pandas(positions: Positions, arrays: list[Any]) -> list[Column]:
     pandas, dtype = sys.modules["pandas"], arrays[0].dtype
     if isinstance(dtype, pandas.CategoricalDtype):
-        return _read_pandas_categories(positions, arrays)
+        return [replace(stack, categorical=True) for stack in _read_pandas_categories(positions, arrays)]
     if isinstance(arrays[0], pandas.arrays.ArrowExtensionArray):
         return _read_arrow(positions, [array.__arrow_array__() for array in arrays])
     if isinstance(dtype, np.dtype) or isinstance(arrays[0], pandas.arrays.NumpyExtensionArray):
@@ -207,32 +159,32 @@ def _read_pandas_categories(positions: Positions, arrays: list[Any]) -> list[Col
             stacks.append(replace(stack, cells=stack.cells.take(codes, axis=1), missing=codes[None] < 0))
     if text:
         stacks += _text(positions[text], np.concatenate(text_codes), list(words))
-    return _categorical(stacks)
+    return stacks
 
 
 def _read_arrow(positions: Positions, arrays: list[Any]) -> list[Column]:
     arrow, dtype = sys.modules["pyarrow"], arrays[0].type
     types = arrow.types
     array = arrow.chunked_array([chunk for a in arrays for chunk in getattr(a, "chunks", [a])], dtype)
-    if types.is_dictionary(dtype):
-        # Arrow cannot take from string views.
-        plain = arrow.large_string() if types.is_string_view(dtype.value_type) else dtype.value_type
-        decoded = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in array.chunks]
-        return _categorical(_read_arrow(positions, decoded))
-    if types.is_string(dtype) or types.is_large_string(dtype) or types.is_string_view(dtype):
-        encoded = array.cast(arrow.large_string()).combine_chunks().dictionary_encode()
-        return _text(positions, encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist())
+    is_encoded = types.is_dictionary(dtype)
+    if str(dtype.value_type if is_encoded else dtype) in ("string", "large_string", "string_view"):
+        wanted = arrow.dictionary("int32", "large_string")
+        array = array.cast(wanted) if is_encoded else array.cast(wanted.value_type).dictionary_encode()
+        if not any(chunk.dictionary.null_count for chunk in array.chunks):
+            whole = array.combine_chunks()
+            codes = whole.indices.fill_null(-1) if whole.null_count else whole.indices
+            return _text(positions, codes.to_numpy(), whole.dictionary.to_pylist())
+    if is_encoded:
+        decoded = [chunk.dictionary_decode() for chunk in array.chunks]
+        return [replace(stack, categorical=True) for stack in _read_arrow(positions, decoded)]
     if array.null_count and (types.is_integer(dtype) or types.is_boolean(dtype)):
         filled = array.fill_null(False if types.is_boolean(dtype) else 0)
         return _read_flat(positions, filled.to_numpy(), array.is_null().to_numpy())
-    if types.is_primitive(dtype) and not types.is_time(dtype):
+    if types.is_time(dtype):
+        array = array.cast(f"int{dtype.bit_width}").cast(arrow.int64()).cast(arrow.duration(dtype.unit))
+    if types.is_primitive(dtype):
         return _read_flat(positions, array.to_numpy())
     return _read_flat(positions, np.fromiter(array.to_pylist(), object, len(array)))
-
-
-def _is_polars_number(dtype: Any) -> bool:
-    """Whether it is a type of number that NumPy has too."""
-    return dtype.is_float() or (dtype.is_integer() and "128" not in str(dtype))
 
 
 def _read_polars(positions: Positions, arrays: list[Any]) -> list[Column]:
@@ -245,7 +197,7 @@ def _read_polars(positions: Positions, arrays: list[Any]) -> list[Column]:
         return _text(positions, codes.to_numpy(), words.to_list())
     if dtype.is_float() or dtype in (polars.Date, polars.Datetime, polars.Duration):
         return _read_flat(positions, series.to_numpy())
-    if dtype == polars.Boolean or _is_polars_number(dtype):
+    if dtype == polars.Boolean or (dtype.is_integer() and "128" not in str(dtype)):
         filled = series.fill_null(strategy="zero")
         return _read_flat(positions, filled.to_numpy(), series.is_null().to_numpy())
     return _read_flat(positions, np.fromiter(series.to_list(), object, len(series)))

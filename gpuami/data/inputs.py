@@ -24,13 +24,14 @@ from gpuami.data.columns import (
 )
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Schema
-from gpuami.data.sparse import check_sparse, require_width, with_checked_chunks
+from gpuami.data.sparse import check_sparse, with_checked_chunks
 from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import Budget
 
 BYTES_PER_COPIED_CELL = 32  # as it was given, in a `Column`, as a number, and in the matrix
 BYTES_PER_BATCH_CELL = 128  # the temporaries of reading objects and text
+MOST_COLUMNS = 1 << 27  # a schema, a model file and a list of scores each have an entry for every column
 COPY = "a copy of the data"
 SIGNED = "gpuami.signed"  # the key of `DataFrame.attrs` that keeps `InputTable.signed`
 
@@ -93,7 +94,7 @@ class InputTable:
             if data.dtype.kind not in "biufc" or _is_masked(data):
                 return None
             data = np.asarray(data)
-        return data if columns is None else data[:, columns]
+        return data if columns is None else (data.tocsr() if is_sparse(data) else data)[:, columns]
 
     def read(self, columns: Positions, positions: Positions, schema: Schema) -> list[Column]:
         """Those columns, which have these `positions` in the schema, as stacks."""
@@ -108,22 +109,21 @@ class InputTable:
 
     def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
         """The part of `read` that differs between containers."""
-        return read_array(positions, on_host(self.data[:, as_index(columns)]).T)
+        part = (self.data.tocsr() if is_sparse(self.data) else self.data)[:, as_index(columns)]
+        return read_array(positions, (part.toarray() if is_sparse(part) else on_host(part)).T)
 
 
 class FrameTable(InputTable):
     """A pandas, Polars or Arrow frame."""
 
     def is_matrix(self) -> bool:
-        frame = self.data
-        is_view = frames.is_uniform(frame, self.dtypes) and frames.holds_matrix(frame)
-        return is_view and is_native(frame.to_numpy().dtype)
+        head = self[:1].matrix()  # two copies would share no memory
+        return head is not None and is_native(head.dtype) and np.may_share_memory(head, self[:1].data)
 
     def matrix(self, columns: Positions | None = None) -> Matrix | None:
-        dtypes = self.dtypes if columns is None else [self.dtypes[j] for j in columns.tolist()]
-        if not frames.is_uniform(self.data, dtypes):
-            return None
-        return (self.data if columns is None else frames.select_columns(self.data, columns)).to_numpy()
+        first = self.dtypes[0]
+        is_numeric = columns is None and isinstance(first, np.dtype) and first.kind in "biuf"
+        return self.data.to_numpy() if is_numeric and len(set(map(type, self.dtypes))) == 1 else None
 
     def stacks(self, columns: Positions, positions: Positions) -> list[Column]:
         return frames.read_frame(self.data, self.dtypes, columns, positions)
@@ -167,7 +167,11 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
         X = _compute(with_checked_chunks(X), budget)
     if is_sparse(X):
         check_sparse(X)
-        require_width(X)
+        if X.shape[1] > MOST_COLUMNS:
+            raise ValueError(
+                f"The sparse matrix has {X.shape[1]:,} columns, and at most {MOST_COLUMNS:,} are supported. "
+                "Drop the columns that store nothing."
+            )
     elif is_row_list(X):
         for number, row in enumerate(X):
             if len(row) != len(X[0]):
@@ -176,13 +180,11 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
                 )
         return RowTable(X)
     elif (frame := frames.as_frame(X)) is not None:
-        header, dtypes = frames.header_of(frame), frames.column_dtypes(frame)
-        if not (arrays := frames.sparse_arrays(frame, dtypes)):
-            signed = frame.attrs.get(SIGNED, ()) if frames.is_pandas(frame) else ()
-            return FrameTable(frame, header, dtypes, signed)
-        if budget is not None:
-            budget.reserve(COPY, BYTES_PER_COPIED_CELL // 2 * sum(array.npoints for array in arrays))
-        return InputTable(frames.as_csc(arrays), header, dtypes)
+        header, is_pandas = frames.header_of(frame), frames.is_pandas(frame)
+        dtypes = list(frame.dtypes) if hasattr(frame, "dtypes") else frame.schema.types
+        if is_pandas and (matrix := frames.as_sparse(frame, dtypes, budget)) is not None:
+            return InputTable(matrix, header, dtypes)
+        return FrameTable(frame, header, dtypes, frame.attrs.get(SIGNED, ()) if is_pandas else ())
     elif not is_instance(X := from_tensor(X), "cupy", "ndarray"):
         X = _as_array(X)
     if X.dtype.names:

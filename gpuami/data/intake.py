@@ -32,7 +32,7 @@ from gpuami.data.inputs import (
 from gpuami.data.lazy import LazyMatrix
 from gpuami.data.phrases import listed
 from gpuami.data.schema import DURATION, Kind, Schema
-from gpuami.data.sparse import as_csr, csr_bytes, with_text_columns
+from gpuami.data.sparse import as_csr
 from gpuami.data.spelling import spelled
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import BYTES_PER_CELL, BYTES_PER_ROW, ROWS, Budget, pieces
@@ -69,13 +69,15 @@ def learn_table(
     schema = Schema(np.zeros(d, np.uint8), categorical, table.names, text_names=table.text_names)
 
     if is_sparse(table.data):
-        return _learn_sparse(table, _with_dtype(schema, table, table.data.dtype), budget)
+        table, dtype = replace(table, data=as_csr(table.data, budget)), table.data.dtype
+        if not _has_identifiers(table.data.data, categorical):
+            return _with_dtype(schema, table, dtype), table.data
     matrix = table.matrix() if may_copy or table.is_matrix() else None
     if matrix is not None and not _has_identifiers(matrix, categorical):
         schema, matrix = _with_dtype(schema, table, matrix.dtype), native_numbers(matrix)
     elif may_copy:
         schema, everything = replace(schema, float_bits=schema.bits.copy()), np.arange(d)
-        matrix = to_matrix(list(_learn_columns(table, everything, schema)), everything)
+        matrix = to_matrix(list(_learn_columns(table, everything, schema)), everything, narrowest)
         schema = _finished(schema)
     elif is_array and not _has_identifiers(np.asarray(table.data), categorical):
         schema = _with_dtype(schema, table, table.data.dtype)
@@ -128,18 +130,6 @@ def _with_dtype(schema: Schema, table: InputTable, dtype: np.dtype[Any]) -> Sche
         schema.kinds[booleans], schema.categorical[booleans] = Kind.BOOLEAN, True
     bits = bits_of(dtype)
     return schema if bits == 64 else replace(schema, float_bits=np.full(schema.n_columns, bits, np.uint8))
-
-
-def _learn_sparse(table: InputTable, schema: Schema, budget: Budget) -> tuple[Schema, Matrix]:
-    matrix = as_csr(table.data, budget)
-    if _has_identifiers(matrix.data, schema.categorical):
-        large = np.unique(matrix.indices[(matrix.data < -EXACT) | (matrix.data > EXACT)])
-        if len(text := large[schema.categorical[large]]):
-            schema.kinds[text] = Kind.TEXT
-            cells = matrix.shape[0] * len(text)
-            budget.reserve("the identifiers' numbers", 3 * csr_bytes(matrix) + BYTES_PER_CELL * cells)
-            matrix = with_text_columns(matrix, np.arange(schema.n_columns), schema, _learn_text)
-    return schema, matrix
 
 
 def _reserve_reading(budget: Budget, n_rows: int) -> int:
@@ -234,4 +224,4 @@ def _learn_text(stack: Column, schema: Schema) -> Column:
         return list(map(dict(zip(vocabulary, count(), strict=False)).__getitem__, spellings))
 
     stack = stack.as_text()
-    return map_words(stack, learn, len(stack.words))
+    return map_words(stack, learn, np.min_scalar_type(-len(stack.words) - 1))

@@ -70,7 +70,7 @@ class LazyMatrix:
     def _read(self, table: InputTable, columns: Positions) -> NDArray[Any]:
         """Shape (columns, rows). The columns must ascend."""
         stacks = table.read(columns, columns, self.schema)
-        return to_matrix(list(match_stacks(stacks, self.schema, exact=True)), columns, self.dtype).T
+        return to_matrix(list(match_stacks(stacks, self.schema, exact=True)), columns, lambda _: self.dtype).T
 
     def take_by_node(
         self, rows: NDArray[Any], sizes: NDArray[Any], columns: NDArray[Any]

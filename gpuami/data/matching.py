@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from gpuami.data.columns import (
     map_words,
     native_numbers,
     to_matrix,
+    widest,
 )
 from gpuami.data.frames import as_frame, header_of
 from gpuami.data.inputs import (
@@ -31,10 +32,10 @@ from gpuami.data.inputs import (
     require_cells,
 )
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
-from gpuami.data.sparse import as_csr, csr_bytes, is_canonical, row_lengths, with_text_columns
-from gpuami.data.spelling import UNSEEN, matcher, meaning, spelled
+from gpuami.data.sparse import as_csr
+from gpuami.data.spelling import UNSEEN, matcher, meaning, missing_numbers, spelled
 from gpuami.devices.base import Matrix, is_sparse
-from gpuami.devices.memory import PRESUMED_MEMORY, Budget, batches, pieces
+from gpuami.devices.memory import PRESUMED_MEMORY, Budget, pieces
 from gpuami.rules.common import LEAF
 
 
@@ -90,53 +91,40 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
     if not n_rows or not len(used):
         return Rows(np.zeros((n_rows, max(len(used), 1)), np.uint8), kept, None)
 
-    typed = _typed_columns(schema, used)
     # Picking columns costs a copy. It pays only in a frame of which under a quarter is used.
     whole = chosen is used and (table.header is None or 4 * len(used) >= d)
-    if not len(typed) and (matrix := table.matrix(None if whole else chosen)) is not None:
+    if _are_plain(schema, used) and (matrix := table.matrix(None if whole else chosen)) is not None:
         numbers = as_csr(matrix) if is_sparse(matrix) else native_numbers(matrix)
         return Rows(numbers, None if whole else kept, _changed_bits(schema, used, bits_of(matrix.dtype)))
-    if is_sparse(table.data):
-        are_identifiers = all(_holds_identifiers(schema, j) for j in typed.tolist())
-        if table.data.dtype.kind not in "iu" or not are_identifiers:
-            held = "text" if schema.kinds[typed[0]] == Kind.TEXT else "times or percentages"
-            name = schema.name(typed[0])
-            raise ValueError(f"Column {name!r} held {held} in training, which sparse input cannot hold.")
-        numbers = with_text_columns(as_csr(table.data)[:, chosen], used, schema, _match_text)
-        return Rows(numbers, kept, _changed_bits(schema, used, 64))
+    for j in used.tolist() if is_sparse(table.data) else ():  # whole numbers beyond 2**53 are held as text
+        if not all(word.removeprefix("-").isdecimal() for word in schema.vocabularies.get(j, ())):
+            raise ValueError(
+                f"Column {schema.name(j)!r} held text in training, which sparse input cannot hold."
+            )
     stacks, bits = table.read(chosen, used, schema), np.full(len(used), 64, np.uint8)
     matched = list(match_stacks(stacks, schema))
     for stack in (stack for stack in stacks if stack.kind != Kind.TEXT):
         numeric = stack.positions[schema.kinds[stack.positions] != Kind.TEXT]
         bits[used.searchsorted(numeric)] = bits_of(stack.cells.dtype)
         _refuse_percentage_points(stack, schema, table.signed)
-    return Rows(to_matrix(matched, used), kept, _changed_bits(schema, used, bits), stacks)
+    return Rows(to_matrix(matched, used, widest), kept, _changed_bits(schema, used, bits), stacks)
 
 
-def row_batches(X: Any, memory_limit: int | str | None) -> Iterator[InputTable]:
+def row_batches(X: Any, memory_limit: int | str | None) -> Iterable[InputTable]:
     """`X` if reading it takes at most half of the memory, or else runs of its rows that each do."""
     budget = None if memory_limit is None else Budget.of_host(memory_limit)
     table = open_table(X, budget)
-    (n, d), data, sparse = table.shape, table.data, is_sparse(table.data)
-    needed = csr_bytes(data) if sparse else table.copy_bytes
+    if budget and is_sparse(table.data):
+        return [replace(table, data=as_csr(table.data, budget))]
     # The cheapest tests come first: measuring the free memory takes longer than predicting a small table.
-    is_small = budget is None and needed <= PRESUMED_MEMORY // 2
-    if is_small or (is_canonical(data) if sparse else table.is_matrix()):
-        yield table
-        return
-    budget = budget or Budget.of_host(None)
-    if needed <= budget.free // 2:
-        yield table
-    elif not sparse:
-        most = budget.free // 2 // (d * (BYTES_PER_COPIED_CELL + BYTES_PER_BATCH_CELL))
-        budget.reserve("reading one row", d * BYTES_PER_COPIED_CELL)
-        yield from (table[rows] for rows in pieces(n, most))
-    elif data.format in ("csr", "csc", "lil"):
-        budget.reserve("the rows", 32 * n)
-        entry_bytes = 2 * needed // max(data.nnz, 1) + 1  # a slice, and then its canonical copy
-        yield from (table[rows] for rows in batches(row_lengths(data), budget.free // (2 * entry_bytes)))
-    else:
-        yield replace(table, data=as_csr(data, budget))
+    if (budget is None and table.copy_bytes <= PRESUMED_MEMORY // 2) or table.is_matrix():
+        return [table]
+    budget, (n, d) = budget or Budget.of_host(None), table.shape
+    if table.copy_bytes <= budget.free // 2:
+        return [table]
+    most = budget.free // 2 // (d * (BYTES_PER_COPIED_CELL + BYTES_PER_BATCH_CELL))
+    budget.reserve("reading one row", d * BYTES_PER_COPIED_CELL)
+    return (table[rows] for rows in pieces(n, most))
 
 
 def unmatched_names(X: Any, schema: Schema, owner: str) -> str:
@@ -171,18 +159,14 @@ def _changed_bits(schema: Schema, used: Positions, given: Any) -> NDArray[np.uin
     return bits
 
 
-def _typed_columns(schema: Schema, used: Positions) -> Positions:
-    """Those of the `used` columns that held text, dates, durations or percentages in training."""
+def _are_plain(schema: Schema, used: Positions) -> bool:
+    """Whether the `used` columns take any numbers as they come."""
     kinds = schema.kinds[used]
-    if not schema.units and not kinds.any():
-        return used[:0]
-    typed = (kinds == Kind.TEXT) | ((kinds == Kind.DATE) & schema.checks_units)
-    return used[typed | np.isin(used, schema.columns_in(DURATION, PERCENT)) if schema.units else typed]
-
-
-def _holds_identifiers(schema: Schema, column: int) -> bool:
-    """Whether a column is text that spells whole numbers, as those beyond 2**53 become."""
-    return all(word.removeprefix("-").isdecimal() for word in schema.vocabularies.get(column, [""]))
+    if schema.notation.markers or (
+        schema.units and np.isin(used, schema.columns_in(DURATION, PERCENT)).any()
+    ):
+        return False
+    return not (kinds.any() and (Kind.TEXT in kinds or (Kind.DATE in kinds and schema.checks_units)))
 
 
 def _known_and_given(table: InputTable, schema: Schema) -> tuple[list[str], list[str]] | None:
@@ -234,7 +218,11 @@ def match_stacks(stacks: list[Column], schema: Schema, exact: bool = False) -> I
         if text.any():
             yield _match_text(stack.select(text), schema, exact)
         if not text.all():
-            yield stack.select(~text) if exact else _match_numbers(stack.select(~text), schema)
+            yield (
+                stack.select(~text)
+                if exact
+                else _with_gaps(_match_numbers(stack.select(~text), schema), schema)
+            )
 
 
 def _match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
@@ -243,18 +231,28 @@ def _match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
         _refuse_values(stack, schema)
 
     def find(position: int, words: list[Any]) -> list[float]:
-        known, parsed = matcher(schema, position), stack.kind != Kind.TEXT and not exact
-        gaps = schema.notation.missing_words.get(position, ())
-        return [np.nan if word in gaps else known.find(word, parsed) for word in words]
+        code, parsed = matcher(schema, position).code, stack.kind != Kind.TEXT and not exact
+        return [code(word, parsed) for word in words]
 
     longest = max(len(schema.vocabularies[position]) for position in stack.positions.tolist())
-    return map_words(stack.as_text(), find, None if schema.notation.missing_words else longest)
+    return map_words(stack.as_text(), find, np.float32 if longest < 2**24 else np.float64)
+
+
+def _with_gaps(stack: Column, schema: Schema) -> Column:
+    """A stack of numbers in which those that meant no value in training are missing."""
+    if not schema.notation.markers:
+        return stack
+    pairs = zip(stack.positions.tolist(), stack.numbers(), strict=True)
+    marked = [
+        np.isin(own, np.array(missing_numbers(schema, j), np.result_type(own, 0.5))) for j, own in pairs
+    ]
+    return replace(stack, missing=~stack.present() | marked)
 
 
 def _match_numbers(stack: Column, schema: Schema) -> Column:
     """Checks columns that held no text in training. Text may spell an ISO date, a boolean or a percentage."""
     if stack.kind == Kind.TEXT:
-        return map_words(stack, lambda j, words: [_parsed(word, schema, j) for word in words], None)
+        return map_words(stack, lambda j, words: [_parsed(word, schema, j) for word in words], np.float64)
     wrong = (schema.kinds[stack.positions] == Kind.DATE) != (stack.kind == Kind.DATE)
     if not schema.checks_units:
         wrong &= stack.kind == Kind.DATE
@@ -268,6 +266,8 @@ def _match_numbers(stack: Column, schema: Schema) -> Column:
 def _parsed(word: Any, schema: Schema, column: int) -> float:
     kind, unit = int(schema.kinds[column]), schema.units.get(column)
     try:
+        if spelled(word).strip() in schema.notation.markers:
+            return np.nan
         if not isinstance(word, str | bytes):
             is_date, is_duration = isinstance(word, DATES), isinstance(word, DURATIONS)
             fits = (is_date, is_duration) == (kind == Kind.DATE, unit == DURATION) and unit != PERCENT

@@ -34,7 +34,7 @@ class Notation:
         first_years: For each column with two-digit years, the first of the hundred years that they were
             said to lie in; None if their century was assumed.
         largest_shares: For each column of percentages, its largest absolute value, as a fraction.
-        missing_words: For each column of text, the words in it that meant no value, such as `NULL`.
+        markers: The words and numbers that were said to mean no value, such as `-999`.
         allele_frequencies: For each tested variant, that of its counted allele.
         layer: The layer of an AnnData file, if one was chosen.
     """
@@ -43,6 +43,7 @@ class Notation:
     date_orders: dict[int, str] = field(default_factory=dict)
     first_years: dict[int, int | None] = field(default_factory=dict)
     largest_shares: dict[int, float] = field(default_factory=dict)
+    markers: list[str] = field(default_factory=list)
     missing_words: dict[int, list[str]] = field(default_factory=dict)
     allele_frequencies: dict[int, float] = field(default_factory=dict)
     layer: str | None = None
@@ -70,7 +71,7 @@ class Schema:
         matches_any_names: Whether a new frame's names count even if they are not text.
         checks_units: Whether `units` are known, so that a number is refused for a date or another unit.
         masks_failed_calls: Whether a failed genotype call is missing, or else -1.
-        reads_nulls: Whether a file's `NULL` or the like is missing among words, unless it is a category.
+        reads_nulls: Whether `NULL` or the like is missing among words, unless it is a category.
     """
 
     kinds: NDArray[np.uint8]
@@ -112,8 +113,7 @@ class Schema:
         kept = set(columns.tolist())
 
         def facts(part: Any) -> dict[str, Any]:
-            dicts = ((name, value) for name, value in vars(part).items() if isinstance(value, dict))
-            return {name: {j: value[j] for j in value if j in kept} for name, value in dicts}
+            return {name: {j: own[j] for j in own if j in kept} for name, own in _by_column(part).items()}
 
         words = {j: own if j in kept else [] for j, own in self.vocabularies.items()}
         changes: Any = facts(self) | {"vocabularies": words}
@@ -124,28 +124,27 @@ class Schema:
         return f"x{column}" if self.names is None else self.names[column]
 
 
+def _by_column(part: Schema | Notation) -> dict[str, dict[int, Any]]:
+    """The fields that are keyed by a column's position."""
+    return {name: value for name, value in vars(part).items() if isinstance(value, dict)}
+
+
 def join_schemas(schemas: list[Schema]) -> Schema:
-    """The schema of several tables side by side."""
+    """The schema of one table's parts, side by side."""
     starts = list(accumulate((schema.n_columns for schema in schemas), initial=0))
 
-    def merged(parts: list[Any], name: str) -> dict[int, Any]:
-        pairs = zip(starts, parts, strict=False)
-        return {start + j: value for start, part in pairs for j, value in getattr(part, name).items()}
+    def joined(parts: list[Any], **others: Any) -> Any:
+        for name in _by_column(parts[0]):
+            pairs = zip(starts, parts, strict=False)
+            others[name] = {start + j: own for start, part in pairs for j, own in getattr(part, name).items()}
+        return replace(parts[0], **others)
 
-    notations = [schema.notation for schema in schemas]
-    keys = "date_orders", "first_years", "largest_shares", "missing_words"
-    by_column: dict[str, Any] = {key: merged(notations, key) for key in keys}
-    alleles = [schema.alleles for schema in schemas if schema.alleles is not None]
-    named = all(schema.names is not None for schema in schemas)
-    narrow = any(schema.float_bits is not None for schema in schemas)
-    return Schema(
-        np.concatenate([schema.kinds for schema in schemas]),
-        np.concatenate([schema.categorical for schema in schemas]),
-        [name for schema in schemas for name in schema.names or ()] if named else None,
-        merged(schemas, "vocabularies"),
-        merged(schemas, "units"),
-        np.concatenate(alleles) if len(alleles) == len(schemas) else None,
-        float_bits=np.concatenate([schema.bits for schema in schemas]) if narrow else None,
-        years=merged(schemas, "years"),
-        notation=Notation(next((each.decimal for each in notations if each.decimal), None), **by_column),
+    bits = np.concatenate([schema.bits for schema in schemas])
+    return joined(
+        schemas,
+        kinds=np.concatenate([schema.kinds for schema in schemas]),
+        categorical=np.concatenate([schema.categorical for schema in schemas]),
+        names=schemas[0].names and [name for schema in schemas for name in schema.names or ()],
+        float_bits=bits if (bits < 64).any() else None,
+        notation=joined([schema.notation for schema in schemas]),
     )

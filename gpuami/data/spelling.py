@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -13,9 +13,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.schema import Schema
+from gpuami.data.schema import DURATION, Kind, Schema
 
 UNSEEN = -1
+ALWAYS_MISSING = frozenset({"", "?"})
+_SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
+# What programs write for no value, even among words. The letter case counts: Null and Nan are names.
+NULLS = frozenset({"NULL", "null", "\\N", "(null)", "[NULL]", "<null>", "NaN", "nan", "<NA>", *_SHEET_ERRORS})
 _NUMERAL = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.ASCII | re.I)
 TRUTHS = {"false": False, "true": True}
 DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
@@ -78,11 +82,19 @@ class Matcher:
     """Finds values in one column's sorted vocabulary: by their spelling, or failing that their `meaning`.
 
     A value that could be several of its words is unseen, and so is one that only looks like a word.
-    `matches_meanings` is as in `Schema`.
+    `matches_meanings` and `reads_nulls` are as in `Schema`, and `markers` as in `Notation`.
     """
 
     vocabulary: list[str]
     matches_meanings: bool = True
+    reads_nulls: bool = True
+    markers: Collection[str] = ()
+
+    @cached_property
+    def gaps(self) -> frozenset[str]:
+        """The texts that mean no value: `markers`, and any word such as `NULL` that is no category."""
+        nulls = ALWAYS_MISSING | NULLS if self.reads_nulls else frozenset()
+        return nulls.difference(map(str.strip, self.vocabulary)).union(self.markers)
 
     @cached_property
     def by_meaning(self) -> dict[Decimal | str, list[int]]:
@@ -93,12 +105,16 @@ class Matcher:
     def _by_looks(self) -> dict[str, list[int]]:
         return _positions_by(map(fold, self.vocabulary))
 
+    def code(self, word: Any, parsed: bool = False) -> float:
+        """As `find`, but NaN for one of the `gaps`."""
+        return np.nan if spelled(word).strip() in self.gaps else self.find(word, parsed)
+
     def find(self, word: Any, parsed: bool = False) -> int:
         """The position of a text, number or truth value, or `UNSEEN`.
 
         A `parsed` value has lost its spelling: 7 may have been read from "007" as well as from "7".
         """
-        text = word if type(word) is str else spelled(word)
+        text = spelled(word)
         position = bisect_left(self.vocabulary, text)
         is_spelled = self.vocabulary[position : position + 1] == [text]
         if is_spelled and not (parsed and self.matches_meanings):
@@ -126,11 +142,11 @@ class Matcher:
         return [self.vocabulary[position] for position in found]
 
     def with_twins(self, positions: NDArray[np.intp]) -> NDArray[np.intp]:
-        """Those positions, and any of the same meaning. Dropping such a word would make it match its twin."""
+        """Those positions, and the words that if dropped would match one of them, or be missing."""
         if len(positions) == len(self.vocabulary):
             return positions
         keys = list(map(meaning, self.vocabulary))
-        wanted = {keys[position] for position in positions.tolist()}
+        wanted = {keys[position] for position in positions.tolist()} | ALWAYS_MISSING | NULLS
         return np.flatnonzero([key in wanted for key in keys])
 
     def sole_meaning(self, position: int) -> Decimal | str | None:
@@ -181,5 +197,14 @@ _MATCHERS: WeakKeyDictionary[Schema, dict[int, Matcher]] = WeakKeyDictionary()
 def matcher(schema: Schema, column: int) -> Matcher:
     """The matcher of a text column."""
     if column not in (known := _MATCHERS.setdefault(schema, {})):
-        known[column] = Matcher(schema.vocabularies[column], schema.matches_meanings)
+        rules = schema.matches_meanings, schema.reads_nulls, schema.notation.markers
+        known[column] = Matcher(schema.vocabularies[column], *rules)
     return known[column]
+
+
+def missing_numbers(schema: Schema, column: int) -> list[float]:
+    """The numbers, such as -999, that meant no value in the training file, if the column holds numbers."""
+    if schema.kinds[column] != Kind.NUMBER or schema.units.get(column) == DURATION:
+        return []
+    words = (word.replace(schema.notation.decimal or ".", ".") for word in schema.notation.markers)
+    return [float(word) for word in words if _NUMERAL.fullmatch(word) and np.isfinite(float(word))]

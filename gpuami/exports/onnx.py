@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.labels import label_text
 from gpuami.data.schema import Schema
-from gpuami.data.spelling import UNSEEN, matcher
+from gpuami.data.spelling import UNSEEN, matcher, missing_numbers
 from gpuami.devices.trees import Trees
 from gpuami.exports.ranks import lookup_tree
 from gpuami.exports.wording import with_names
@@ -117,7 +117,7 @@ def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray
     if schema.names is None:
         bits[:] = bits.max()
         matrix = graph.input("X", object if schema.vocabularies else f"float{bits[0]}", schema.n_columns)
-        if not (schema.vocabularies or model.orders):
+        if not (schema.vocabularies or schema.notation.markers or model.orders):
             return graph.cast(graph.add("Gather", matrix, np.array(used, np.int64), axis=1), np.float64), bits
         columns = [graph.add("Gather", matrix, np.array([j], np.int64), axis=1) for j in used]
     else:
@@ -130,15 +130,20 @@ def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray
             known, codes = matcher(schema, position), dict.fromkeys(MISSING_TEXTS, np.nan)
             for code, word in enumerate(known.vocabulary):
                 codes |= dict.fromkeys([word, *known.spellings(code)], code)
-            codes |= dict.fromkeys(schema.notation.missing_words.get(position, ()), np.nan)
+            codes |= dict.fromkeys(sorted(known.gaps), np.nan)
             # The operator gives no doubles, so it gives a position in an array of them.
             keys: dict[str, Any] = {"keys_strings": list(codes), "values_int64s": list(range(len(codes)))}
             found = graph.add("ai.onnx.ml.LabelEncoder", column, default_int64=len(codes), **keys)
             values = np.array([*codes.values(), UNSEEN], np.float64)
             column = graph.add("Gather", order.ranks_of(values) if order else values, found)
-        elif order:
+        column = graph.cast(column, np.float64)
+        for number in np.array(missing_numbers(schema, position), f"float{bits[position]}").tolist():
+            column = graph.add(
+                "Where", graph.add("Equal", column, np.array(number)), np.array(np.nan), column
+            )
+        if order and position not in schema.vocabularies:
             (tree, ranks), own = lookup_tree(position, order), np.array([position])
-            ends = _route(graph, graph.cast(column, np.float64), tree, schema, bits, own)
+            ends = _route(graph, column, tree, schema, bits, own)
             column = graph.add("Gather", ranks, ends)
         numbers.append(graph.cast(column, np.float64))
     return graph.add("Concat", *numbers, axis=1), bits

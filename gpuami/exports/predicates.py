@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuami.data.columns import as_double
 from gpuami.data.schema import DURATION, Kind, Schema
-from gpuami.data.spelling import DAY, matcher
+from gpuami.data.spelling import DAY, matcher, missing_numbers
 from gpuami.exports.dialects import Dialect
 from gpuami.exports.wording import ANY_VALUE, Condition, Interval, below, printable
 from gpuami.tree.model import Model
@@ -53,8 +53,12 @@ class SqlColumn:
 
     def test(self, condition: Condition) -> str:
         """True where the condition holds; false or NULL elsewhere."""
-        terms = [f"{self.value} IS NOT NULL"] if condition.intervals == ANY_VALUE else self._terms(condition)
-        return _any_of(terms + [f"{self.value} IS NULL"] * condition.missing)
+        terms = [f"NOT ({self.is_missing})"] if condition.intervals == ANY_VALUE else self._terms(condition)
+        return _any_of(terms + [self.is_missing] * condition.missing)
+
+    @property
+    def is_missing(self) -> str:
+        return f"{self.value} IS NULL"
 
     def stop_test(self, conditions: list[Condition], last: Condition) -> str | None:
         """The test for rows that stop at a split, once every child but `last` has been ruled out."""
@@ -64,7 +68,7 @@ class SqlColumn:
         has_gaps = [(lows[0], highs[-1])] != ANY_VALUE or tuple(map(below, lows[1:])) != highs[:-1]
         if has_gaps:
             return f"NOT COALESCE({self.test(last)}, FALSE)"
-        return None if any(c.missing for c in conditions) else f"{self.value} IS NULL"
+        return None if any(c.missing for c in conditions) else self.is_missing
 
     def _refuse(self, test: str, problem: str) -> None:
         message = f"Column {printable(self.schema.name(self.position))} holds {problem}"
@@ -86,6 +90,8 @@ class NumberColumn(SqlColumn):
         if schema.units.get(column) == DURATION:
             source = dialect.seconds.format(self.name)
         self.value = dialect.without_nan.format(f"CAST({source} AS {dialect.double})")
+        for number in missing_numbers(schema, column):
+            self.value = f"NULLIF({self.value}, {dialect.number(number)})"
         if dialect.is_untyped:  # it would read '' and 'n/a' as 0
             is_text = f"TYPEOF({self.name}) IN ('text', 'blob') AND {source} <> CAST({source} AS NUMERIC)"
             self._refuse(is_text, "text that is no number; store NULL for a missing value")
@@ -185,13 +191,19 @@ class TextColumn(SqlColumn):
         dialect, self._known = self.dialect, matcher(self.schema, self.position)
         is_padded = any(word.endswith(" ") for word in self._known.vocabulary)
         self.value = ((is_padded and dialect.padded_text) or dialect.text).format(self.name)
-        for word in self.schema.notation.missing_words.get(self.position, ()):
+        for word in self.schema.notation.markers:
             self.value = f"NULLIF({self.value}, {dialect.string(word)})"
         self._doubles = Counter(float(key) for key in self._known.by_meaning if isinstance(key, Decimal))
+        self._trimmed = dialect.trim.format(self.value, dialect.spaces_literal)
+
+    @property
+    def is_missing(self) -> str:
+        return _any_of(
+            [super().is_missing, *_among(self._trimmed, map(self.dialect.string, sorted(self._known.gaps)))]
+        )
 
     def _terms(self, condition: Condition) -> list[str]:
-        dialect, known = self.dialect, self._known
-        text = dialect.trim.format(self.value, dialect.spaces_literal)
+        dialect, known, text = self.dialect, self._known, self._trimmed
         exact, spellings, lowered, days, numbers = [], set(), set[str](), set(), set()
         for code in map(int, condition.points):
             word, key, usual = known.vocabulary[code], known.sole_meaning(code), known.spellings(code)

@@ -13,7 +13,7 @@ file's name and names the command-line option that settles the matter.
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,17 +23,18 @@ from gpuami.data.columns import Column
 from gpuami.data.labels import MOST_PLAIN_CLASSES
 from gpuami.data.phrases import counted, quote, quote_some
 from gpuami.data.schema import PERCENT, Kind, Notation, Schema
+from gpuami.data.spelling import NULLS
 from gpuami.devices.base import is_sparse
 from gpuami.files.dataset import Dataset, Features
 from gpuami.files.formats.genotypes import match_variants
 from gpuami.files.guards import check_memory
 from gpuami.files.options import ReadOptions
-from gpuami.files.roles import find_name, roles_for_model, roles_for_training
+from gpuami.files.roles import Roles, find_name, roles_for_model, roles_for_training
 from gpuami.files.rows import RowReader
 from gpuami.files.sources import SAMPLES, display_name, open_file
 from gpuami.files.table import DataFile, FileTable, Wanted, dense, exact_values
 from gpuami.files.text.cells import ColumnReader, ModelColumnReader
-from gpuami.files.text.numerals import NO_LABEL, NULLS, is_number, to_number
+from gpuami.files.text.numerals import NO_LABEL, is_number, to_number
 
 __all__ = ["SAMPLES", "Dataset", "ReadOptions", "read_for_model", "read_training"]
 
@@ -74,7 +75,7 @@ def read_part(source: Any, options: ReadOptions, labelled: bool, choose: Callabl
         if is_default and file.names and not file.names[-1] and data.n_unlabelled > len(table):
             raise ValueError(f"{title} has no name and is mostly empty; name the labels in --target")
         categorical = np.isin(features, [*named, *file.categorical]) | everything
-        data = _with_features(replace(data, categorical=categorical), file, table, features, options)
+        data = _with_features(replace(data, categorical=categorical), file, table, features, options, roles)
     return replace(data, summary=summarise(data, display_name(source), options, [*file.notes, *roles.notes]))
 
 
@@ -118,11 +119,14 @@ def _looks_unlike_classes(distinct: list[str], n_rows: int, decimal: str | None)
 
 
 def _with_features(
-    data: Dataset, file: DataFile, table: FileTable, features: list[int], options: ReadOptions
+    data: Dataset, file: DataFile, table: FileTable, features: list[int], options: ReadOptions, roles: Roles
 ) -> Dataset:
     """Decides the kind of each column of text, and records how it was written."""
     typed, units, categorical = {}, {}, data.categorical | (table.matrix.dtype.kind == "b")
-    notation = Notation(file.decimal, layer=None if options.layer == "X" else options.layer)
+    notation = Notation(
+        file.decimal, markers=list(file.missing), layer=None if options.layer == "X" else options.layer
+    )
+    nulls = set[str]()
     for i, j in enumerate(features):
         if (column := table.columns.get(j)) is None:
             continue
@@ -131,8 +135,8 @@ def _with_features(
             column = reader.infer(column, table.locate, bool(categorical[i]))
             if reader.unit:
                 units[i] = reader.unit
-            if column.kind == Kind.TEXT and reader.missing_words:
-                notation.missing_words[i] = reader.missing_words
+            if column.kind == Kind.TEXT:
+                nulls |= NULLS.intersection(reader.missing_words).difference(options.missing)
             if reader.unit == PERCENT:
                 notation.largest_shares[i] = float(np.nanmax(np.abs(column.cells)))
             if column.kind == Kind.DATE and reader.dates.order:
@@ -143,6 +147,10 @@ def _with_features(
         typed[j] = column
     if typed and is_sparse(table.matrix):
         check_memory(16 * len(table) * len(features), "made dense for its text, which you may --ignore, it")
+    if words := sorted(nulls):
+        roles.remarks.append(
+            f"took {quote_some(words)} among words as missing (--not-missing keeps such a word)"
+        )
     names = list(map(file.name, features))
     X: Any = Features(FileTable(table.matrix, typed), names, places=np.array(features, np.intp))
     if not typed:
@@ -158,8 +166,6 @@ def summarise(data: Dataset, origin: str, options: ReadOptions, detected: list[s
     kinds["of dates"] = data.features.names_of(Kind.DATE) if isinstance(data.features, Features) else []
     notes = [f"{len(shown):,} {noun}: {quote_some(shown)}" for noun, shown in kinds.items() if shown]
     notes += detected
-    if words := sorted(NULLS.difference(options.missing) & {*chain(*data.notation.missing_words.values())}):
-        notes.append(f"took {quote_some(words)} among words as missing (--not-missing keeps such a word)")
     lacked = "label or stratum" if options.strata else "label"
     notes += [f"left out {data.n_unlabelled:,} with no {lacked}"] * bool(data.n_unlabelled)
     notes += [f"the rows stand for {data.n_rows:,}"] * (data.frequencies is not None)

@@ -78,12 +78,15 @@ def _open(
     # A model's columns are not those of a file that is still to be turned.
     is_turned = options.transpose and kind not in ("vcf", "bed", "h5ad")
     source = opener(file, options, None if is_turned else schema)
-    if options.missing and kind not in ("csv", "gct", "geo", "xlsx", "bed", "vcf"):
+    source = transposed(source) if options.transpose and not source.rows_are_samples else source
+    if kind in ("csv", "gct", "geo", "xlsx"):
+        return replace(source, missing=options.missing)
+    if options.missing and not source.variants:
         if options.labels is None and (schema is None or any(map(is_number, options.missing))):
             raise ValueError(f"--missing applies to text, workbooks and --labels, not to the {kind} format")
         note = f"--missing does not apply to this file's {'numbers' if schema else 'columns'}"
         source = replace(source, notes=[*source.notes, note])
-    return transposed(source) if options.transpose and not source.rows_are_samples else source
+    return source
 
 
 def _open_stream(path: Path | None, options: ReadOptions, stack: ExitStack) -> tuple[str, Path | Lines]:

@@ -109,6 +109,7 @@ class DataFile:
         has_labels: Whether the tables have their own "target".
         categorical: The columns of `FileTable.matrix` that the format declares unordered.
         decimal: The decimal mark in its text; None if the file's start showed none.
+        missing: `ReadOptions.missing`, if that applies to its columns.
         notes: What was detected, for the user.
         n_index: How many of the first columns hold a frame's stored index, and so are no features.
         unreadable: By position, the type of each column that cannot be read, such as a list. It comes
@@ -127,6 +128,7 @@ class DataFile:
     has_labels: bool = False
     categorical: Collection[int] = ()
     decimal: str | None = None
+    missing: Sequence[str] = ()
     notes: Sequence[str] = ()
     n_index: int = 0
     unreadable: dict[int, str] = field(default_factory=dict)

@@ -88,3 +88,41 @@ def test_a_number_for_no_label_in_any_spelling(loans, run):
         notes = run(f"train {files} --missing -999 -o m").stderr
         assert "2 classes" in notes and "left out 30 with no label" in notes
         assert json.loads(run(f"evaluate {files} --missing -999 --model m --json").stdout)["rows"] == 270
+
+
+def everywhere(model, rows):
+    """What Python, SQLite, DuckDB and ONNX predict for a frame of one column."""
+    [(name, column)] = rows.items()
+    found = [model.predict(rows).tolist()]
+    for database in sqlite3.connect(":memory:"), duckdb.connect():
+        database.execute(f"CREATE TABLE t ({name} {'DOUBLE' if column.dtype.kind == 'f' else 'TEXT'})")
+        database.executemany("INSERT INTO t VALUES (?)", rows.to_numpy(object).tolist())
+        found.append([row[0] for row in database.execute(model.to_sql("t")).fetchall()])
+        database.close()
+    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    return [*found, session.run(None, {name: rows.to_numpy()})[0].tolist()]
+
+
+def test_a_null_that_training_never_saw_is_missing_everywhere(run):
+    model = gpuami.AMITreeClassifier().fit(JOBS[["job"]], JOBS.y)
+    rows = pd.DataFrame({"job": ["NULL", "\\N", "?", "#N/A", "cook", "nULL"]})
+    model.save("m")
+    rows.to_csv("b.csv", index=False)
+    assert [predicted(run, "m b.csv"), *everywhere(model, rows)] == [[1, 1, 1, 1, 0, 0]] * 5
+
+
+def test_a_null_that_was_a_rare_category_does_not_become_missing():
+    jobs = pd.DataFrame({"job": [None, "cook", "cook"] * 50 + ["NULL"]})
+    model = gpuami.AMITreeClassifier().fit(jobs, [1, 0, 0] * 50 + [0])
+    assert everywhere(model, jobs[-2:]) == [[0, 0]] * 4
+
+
+def test_the_model_remembers_a_number_that_was_given(run):
+    frame = pd.DataFrame({"age": [-999.0, 20, 30, 60] * 30, "y": [1, 0, 0, 1] * 30})
+    frame.astype(str).replace({"age": {"60.0": "lost"}}).to_csv("a.csv", index=False)
+    run("train a.csv --missing -999 --missing lost -o m")
+    rows = pd.DataFrame({"age": [-999.0, -998, 25]})
+    rows.to_csv("b.csv", index=False), rows.to_parquet("b.parquet")
+    found = [predicted(run, "m b.csv"), predicted(run, "m b.parquet"), *everywhere(gpuami.load("m"), rows)]
+    assert found == [[1, 0, 0]] * 6
+    assert predicted(run, "m a.csv") == frame.y.tolist()

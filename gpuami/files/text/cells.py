@@ -14,19 +14,11 @@ from numpy.typing import NDArray
 from gpuami.data.columns import Column
 from gpuami.data.phrases import quote
 from gpuami.data.schema import DURATION, PERCENT, Kind, Schema
-from gpuami.data.spelling import TRUTHS, UNSEEN, fold, matcher, tidy, tidy_all
+from gpuami.data.spelling import ALWAYS_MISSING, NULLS, TRUTHS, UNSEEN, fold, matcher, tidy, tidy_all
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import GLANCE, exact_values
 from gpuami.files.text.dates import DateReader, is_date, is_duration, to_durations
-from gpuami.files.text.numerals import (
-    ALWAYS_MISSING,
-    NO_LABEL,
-    NO_NUMBER,
-    NULLS,
-    is_number,
-    to_number,
-    units_of,
-)
+from gpuami.files.text.numerals import NO_LABEL, NO_NUMBER, is_number, to_number, units_of
 
 FREE_TEXT_VALUES = 200  # with more distinct values than this, near-duplicates are to be expected
 ALIKE_BY_CHANCE = 1 / 32  # the share of names or titles that may differ only in case or spaces
@@ -243,7 +235,7 @@ class ModelColumnReader(ColumnReader):
         self._schema, self._position, self.dates = schema, position, DateReader(options, schema, position)
         if not schema.reads_nulls:
             self._missing -= NULLS.difference(options.missing)
-        self._missing |= set(schema.notation.missing_words.get(position, ()))
+        self._missing |= set(schema.notation.markers)
 
     def read(self, column: Column, locate: Locate) -> tuple[Column, dict[int, str]]:
         """The column, and by row the fault of each cell that the model cannot read."""

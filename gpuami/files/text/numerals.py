@@ -7,11 +7,8 @@ from typing import Any
 
 from gpuami.data.phrases import quote
 from gpuami.data.schema import UNIT_SIGNS
+from gpuami.data.spelling import ALWAYS_MISSING, NULLS
 
-ALWAYS_MISSING = frozenset({"", "?"})
-_SHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
-# What programs write for no value, even among words. The letter case counts: Null and Nan are names.
-NULLS = frozenset({"NULL", "null", "\\N", "(null)", "[NULL]", "<null>", "NaN", "nan", "<NA>", *_SHEET_ERRORS})
 # Spellings of a missing value, in lower case. Among words the rest are categories: NA is Namibia.
 NO_LABEL = ALWAYS_MISSING | {word.lower() for word in NULLS} | {"na", "n/a", "-", "."}
 NO_NUMBER = NO_LABEL | {"-nan", "+nan", "none", "nat"}
