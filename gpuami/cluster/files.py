@@ -33,9 +33,7 @@ def read_share(path: str, options: ReadOptions, worker: int, n_workers: int) -> 
     """A worker's matrix, and what the client needs to know. Only the first describes the rows."""
     if not Path(path).is_file():
         raise ValueError(f"a Dask worker cannot find {path}; put it where all workers see it by that name")
-    data = read_part(
-        path, options, True, lambda width: [*shares(width, n_workers), slice(0)][min(worker, width)]
-    )
+    data = read_part(path, options, True, lambda d: [*shares(d, n_workers), slice(0)][min(worker, d)])
     if not data.names:  # there are fewer columns than workers
         return None, (None, None)
     schema, matrix = data.learn()
@@ -52,9 +50,8 @@ def read_spread(source: str, options: ReadOptions) -> Dataset:
     if start in READ_IN_PARTS:
         options = replace(options, labels=options.labels and str(Path(options.labels).absolute()))
         path, n = str(Path(source).absolute()), len(workers)
-        matrices, facts = workers.unzip(
-            [workers.submit(i, read_share, path, options, i, n) for i in range(n)]
-        )
+        tasks = [workers.submit(i, read_share, path, options, i, n) for i in range(n)]
+        matrices, facts = workers.unzip(tasks)
         schemas, (data, *_) = zip(*workers.gather(facts), strict=True)
         parts = shares((schema := join_schemas(list(filter(None, schemas)))).n_columns, n)
         source += f", on {counted(len(parts), 'worker')}"
@@ -73,10 +70,8 @@ def read_spread(source: str, options: ReadOptions) -> Dataset:
         da.from_delayed(matrix, (len(data.y), part.stop - part.start), np.float64)
         for matrix, part in zip(matrices, parts, strict=False)
     ]
-    known = {
-        "features": da.concatenate(chunks, axis=1),
-        "names": schema.names,
-        "categorical": schema.categorical,
-    }
-    data = SpreadDataset(**vars(data) | known, schema=schema)
+    data = replace(
+        data, features=da.concatenate(chunks, 1), names=schema.names, categorical=schema.categorical
+    )
+    data = SpreadDataset(**vars(data), schema=schema)
     return replace(data, summary=summarise(data, source, options, [])) if start in READ_IN_PARTS else data

@@ -3,7 +3,6 @@
 import re
 import reprlib
 import warnings
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
@@ -14,11 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.annotated import is_anndata
-from gpuami.data.columns import Column, UnreadableValueError, factorize_sorted, is_instance, read_array
+from gpuami.data.columns import (
+    Column,
+    UnreadableValueError,
+    factorize_sorted,
+    is_instance,
+    kind_of,
+    read_array,
+)
 from gpuami.data.frames import as_frame, header_of, is_pandas, read_series
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Kind
-from gpuami.data.spelling import TRUTHS, meaning, spelled
+from gpuami.data.spelling import TRUTHS, UNSEEN, Matcher, spelled
 from gpuami.data.tensors import on_host
 
 MOST_PLAIN_CLASSES = 10  # more may be the values of a measurement or an identifier
@@ -71,7 +77,8 @@ def encode_labels(y: Any, *, name: str = "y") -> tuple[NDArray[Any], NDArray[np.
         ordered = sorted(set(words))
     except TypeError:
         first = words[codes[0]]
-        row = int(np.array([not _comparable(first, word) for word in words])[codes].argmax())
+        row = np.array([kind_of(type(word)) != kind_of(type(first)) for word in words])[codes].argmax()
+        row = row or np.array([type(word) is not type(first) for word in words])[codes].argmax()
         raise ValueError(
             f"{name} mixes labels that cannot be sorted: "
             f"{first!r} in row 0 and {words[codes[row]]!r} in row {row}."
@@ -117,9 +124,7 @@ def refuse_too_many_classes(n_classes: int, n_rows: int) -> None:
 
 def warn_if_misaligned(X: Any, **columns: Any) -> None:
     """Warns if one of `columns` has the pandas index of `X` in another order. Its keyword is its name."""
-    if not _has_index(X := X.obs if is_anndata(X) else X):
-        return
-    for name, column in columns.items():
+    for name, column in columns.items() if _has_index(X := X.obs if is_anndata(X) else X) else ():
         if not _has_index(column) or len(column) != len(X) or column.index.equals(X.index):
             continue
         if column.index.isin(X.index).all() and X.index.isin(column.index).all():
@@ -168,14 +173,17 @@ def match_labels(labels: Iterable[Any], classes: Iterable[Any]) -> list[int]:
     """
     classes = list(classes)
     by_text = {label_text(label): position for position, label in enumerate(classes)}
-    times = Counter(map(meaning, by_text))
-    by_meaning = {meaning(text): position for text, position in by_text.items() if times[meaning(text)] == 1}
+    known = Matcher(sorted(by_text))
 
     def find(label: Any) -> int:
-        if (position := by_text.get(label_text(label))) is not None:
-            return position
-        position = by_meaning.get(meaning(label_text(label)), -1)
-        return -1 if isinstance(label, str) and isinstance(classes[position], str) else position
+        if (found := known.find(text := label_text(label))) == UNSEEN:
+            return UNSEEN
+        position = by_text[word := known.vocabulary[found]]
+        return (
+            UNSEEN
+            if word != text and isinstance(label, str) and isinstance(classes[position], str)
+            else position
+        )
 
     return list(map(find, labels))
 
@@ -184,9 +192,8 @@ def find_class(label: str, classes: Iterable[Any], option: str) -> int:
     """The position of the class that an option names."""
     [position] = match_labels([label], classes)
     if position < 0:
-        raise ValueError(
-            f"{option} {label!r} is not one of the classes ({listed(list(map(label_text, classes)))})"
-        )
+        texts = list(map(label_text, classes))
+        raise ValueError(f"{option} {label!r} is not one of the classes ({listed(texts)})")
     return position
 
 
@@ -227,11 +234,3 @@ def _as_array(y: Any) -> NDArray[Any]:
 def _require_one_column(shape: tuple[int, ...], name: str) -> None:
     if not shape or shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} should be a 1d array, with one value a row; got shape {shape} instead.")
-
-
-def _comparable(first: Any, second: Any) -> bool:
-    try:
-        sorted([first, second])
-    except TypeError:
-        return False
-    return True

@@ -115,8 +115,12 @@ class IdMatch:
 
     def find(self, keys: Keys, families: Keys | None) -> NDArray[np.intp]:
         """Each id's row, or -1."""
-        if families is not None and not self._by_family:
-            self._refuse_shared_ids(keys, families)
+        for key, family in () if families is None or self._by_family else zip(keys, families, strict=True):
+            if self._family_of.setdefault(key, family) != family and key in self._index:
+                raise ValueError(
+                    f"the families {quote(self._family_of[key])} and {quote(family)} both have a person "
+                    f"{quote(key)}, so {self._path} must give each person's FID and IID"
+                )
         keys, start = self._joined(keys, families), self._n_rows
         self._n_rows += len(keys)
         if self._index.is_unique:
@@ -149,18 +153,8 @@ class IdMatch:
         notes += [f"found no label for {shown_ids(unmatched)}"] * bool(unmatched)
         return notes + [f"{counted(len(spare), 'label has', 'labels have')} no row"] * bool(spare)
 
-    def _joined(self, keys: Keys, families: Keys | None) -> Keys:
-        if not self._by_family or families is None:
-            return keys
-        return np.where(keys == "", keys, families + "\t" + keys)
-
-    def _refuse_shared_ids(self, keys: Keys, families: Keys) -> None:
-        for key, family in zip(keys, families, strict=True):
-            if self._family_of.setdefault(key, family) != family and key in self._index:
-                raise ValueError(
-                    f"the families {quote(self._family_of[key])} and {quote(family)} both have a person "
-                    f"{quote(key)}, so {self._path} must give each person's FID and IID"
-                )
+    def _joined(self, keys: Keys, families: Any) -> Keys:
+        return np.where(keys == "", keys, families + "\t" + keys) if self._by_family else keys
 
 
 def shown_ids(keys: list[str]) -> str:

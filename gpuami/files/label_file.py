@@ -53,12 +53,12 @@ class LabelFile:
         self._file, self._names = file, file.names or [""] * file.width
         self._first = count_index_columns(file)  # the first column after the row numbers
         self._keys = cache(lambda j: to_keys(self._table.column(j)))
+        self._may_be_ids = cache(lambda j: ids.may_be_ids(self._table.column(j)))
 
         sides = {role: name for role, name in options.sides.items() if role not in self._roles.aside}
         self._given = given = {role: self._find(name, role.split()[0]) for role, name in sides.items()}
-        name = (
-            self._trained if options.target is None and look_up(self._trained, file.names) else options.target
-        )
+        is_trained = options.target is None and look_up(self._trained, file.names)
+        name = self._trained if is_trained else options.target
         keeps_own = data.has_labels and name == data.label_name and name not in self._names
         self._target, self._is_chosen, self._family = None, name is not None, _position(_FAMILY, self._names)
         if name is not None and not keeps_own and (file.width > 1 or file.names):
@@ -66,11 +66,11 @@ class LabelFile:
         self._id = self._named_id()
         if self._target is None and not keeps_own:
             self._target = max(self._unused(), default=None)
-            if self._target in (0, 1) and given and self._lists_people(self._target):
-                self._target = None
+            if (j := self._target) in (0, 1) and given and data.people and self._may_be_ids(j):
+                self._target = None if ids.overlap(to_keys(data.people["id"]), self._keys(j)) > 0.5 else j
         if self._target in given.values() or (self._target is None and not (given and data.has_labels)):
             raise ValueError(f"{self._path} has no column of labels beside those of ids, groups and weights")
-        self.name = None
+        self.name: str | None = None
         if self._target is not None:
             given["target"], self.name = self._target, self._names[self._target] or None
         self.titles = {role: f"{file.describe(j)} of {self._path}" for role, j in given.items()}
@@ -84,17 +84,8 @@ class LabelFile:
         taken = self._id, self._family, *self._given.values()
         return [j for j in range(self._first, self._file.width) if j not in taken]
 
-    def _may_be_ids(self, j: int) -> bool:
-        return ids.may_be_ids(self._table.column(j))
-
     def _holds_ids(self, j: int) -> bool:
         return self._may_be_ids(j) and ids.are_ids(self._keys(j), self._names[j], j <= self._first)
-
-    def _lists_people(self, j: int) -> bool:
-        people = self._data.people
-        return (
-            bool(people) and self._may_be_ids(j) and ids.overlap(to_keys(people["id"]), self._keys(j)) > 0.5
-        )
 
     def _named_id(self) -> int | None:
         """This file's column of ids, if a name shows which it is."""
@@ -136,10 +127,8 @@ class LabelFile:
     def finish(self) -> None:
         if self._by_id is not None:
             self._roles.remarks += self._by_id.finish()
-        elif self._n_rows < len(self._table):
-            raise ValueError(
-                f"there are {self._n_rows:,} rows, but {len(self._table):,} labels in {self._path}"
-            )
+        elif self._n_rows < (n_labels := len(self._table)):
+            raise ValueError(f"{self._n_rows:,} rows are too few for the {n_labels:,} labels in {self._path}")
         elif self._file.width > 1:
             self._roles.remarks.append("paired the labels with the rows in order")
 
@@ -156,9 +145,8 @@ class LabelFile:
                 self._id = self._id_by_values(keys, families)
         if keys is not None and self._id is not None and not in_order:
             own_families = None if self._family is None or asked is not None else self._keys(self._family)
-            self._by_id = ids.IdMatch(
-                self._path, self._keys(self._id), own_families, keys, families, is_named
-            )
+            own = self._keys(self._id)
+            self._by_id = ids.IdMatch(self._path, own, own_families, keys, families, is_named)
         self._refuse_other_targets(self._id if self._by_id or in_order else self._ids_in_order(table))
         self._blank_unknown_phenotypes()
 
@@ -184,11 +172,8 @@ class LabelFile:
                 own, share = self._keys(j), ids.overlap(keys, self._keys(j))
                 # Row numbers are ids only if both files have them. pandas counts from 0, and R from 1.
                 n_counting = data_counts + ids.counts_rows(own)
-                if (
-                    keys[0] == own[0]
-                    if n_counting == 2
-                    else share > 0.5 or (not n_counting and self._holds_ids(j))
-                ):
+                is_likely = share > 0.5 or (not n_counting and self._holds_ids(j))
+                if keys[0] == own[0] if n_counting == 2 else is_likely:
                     shares[j] = share
         best = max(shares, key=shares.__getitem__, default=None)
         if families is not None and self._file.width > 2 and self._target not in (0, 1):  # PLINK's layout
@@ -200,23 +185,16 @@ class LabelFile:
     def _ids_in_order(self, table: FileTable) -> int | None:
         """A column of ids that line up with some of the data's. Ids in another order are refused."""
         data, first, doubts = self._data, count_index_columns(self._data), []
-        suspects = {
-            first,
-            *table.columns,
-            *(j for j, name in enumerate(data.names or ()) if ids.is_id_name(name)),
-        }
+        named = (j for j, name in enumerate(data.names or ()) if ids.is_id_name(name))
+        suspects, taken = {first, *table.columns, *named}, {self._roles.aside.get("id")}
         for j in () if data.people else range(self._first, self._file.width):
             if j == self._target or not (self._holds_ids(j) or ids.are_distinct(self._keys(j))):
                 continue
             own, holds_ids = self._keys(j), self._holds_ids(j)
-            for i in sorted(
-                suspects.union(ids.columns_among(table.matrix, own)) - {self._roles.aside.get("id")}
-            ):
+            for i in sorted(suspects.union(ids.columns_among(table.matrix, own)) - taken):
                 keys, name = to_keys(column := table.column(i)), data.name(i)
-                both_hold_ids, n_counting = (
-                    holds_ids and ids.may_be_ids(column),
-                    sum(map(ids.counts_rows, (keys, own))),
-                )
+                both_hold_ids = holds_ids and ids.may_be_ids(column)
+                n_counting = ids.counts_rows(keys) + ids.counts_rows(own)
                 if not (both_hold_ids or ids.are_distinct(keys)) or n_counting == 2:
                     continue
                 if np.array_equal(keys, own[: len(keys)]):
@@ -250,11 +228,8 @@ class LabelFile:
                     f"choose one, as in --target {names[0]!r}"
                 )
         for role, name in self._options.sides.items():
-            if (
-                (j := self._roles.aside.get(role, -1)) in others
-                and data.names
-                and not look_up(name, data.names)
-            ):
+            j = self._roles.aside.get(role, -1)
+            if j in others and data.names and not look_up(name, data.names):
                 raise ValueError(
                     f"--{role.split()[0]} {name} could be {data.describe(j)} of this file or "
                     f"{file.describe(j)} of {self._path}; give its name in a header"
@@ -266,9 +241,8 @@ class LabelFile:
         for role, j in self._given.items() if is_plink or self._data.people else ():
             column, noun = self._table.column(j), "phenotype" if role == "target" else role.split()[0]
             words = column if column.kind is None else Column.of(to_keys(column))
-            known = blank_unknown(
-                words, UNKNOWN_WORDS * is_plink + missing, self._classes, is_plink and role == "target"
-            )
+            unknown = UNKNOWN_WORDS * is_plink + missing
+            known = blank_unknown(words, unknown, self._classes, is_plink and role == "target")
             if codes := sorted(set(map(str.strip, words.words)) - {"", *known.words, *missing}):
                 self._table.columns[j] = known
                 self._roles.remarks.append(f"took the {noun} {' and '.join(codes)} as unknown, as PLINK does")

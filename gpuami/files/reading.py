@@ -219,7 +219,7 @@ def read_for_model(
         summary = notes and f"{display_name(source)}: {notes}"
         recount, readers = match_variants(file, schema, tested), dict[int, ModelColumnReader]()
         as_text = {j for j, i in tested.items() if schema.kinds[i] != Kind.NUMBER or i in schema.units}
-        wanted = Wanted(as_text, chunk_cells, None if rejects or options.labels else tested)
+        wanted = Wanted(as_text, chunk_cells, None if rejects or options.labels else tested, rejects)
         known: dict[str, Any] = {
             "reject_names": ["line", "reason", *map(file.name, range(file.width * rejects))]
         }
@@ -247,7 +247,8 @@ def _read_tested(
     table: FileTable, readers: dict[int, ModelColumnReader], strict: bool
 ) -> tuple[dict[int, Column], dict[int, str]]:
     """The columns that have readers, and why any rows cannot be read. If `strict`, such a row is refused."""
-    typed, reasons = {}, dict[int, str]()
+    ragged = exact_values(table.own["fault"]) if "fault" in table.own else ()
+    typed, reasons = {}, {row: fault for row, fault in enumerate(ragged) if fault}
     for j in sorted(readers.keys() & table.columns):
         typed[j], faults = readers[j].read(table.columns[j], table.locate)
         if faults and strict:
@@ -269,4 +270,4 @@ def _rejects(table: FileTable, reasons: dict[int, str], width: int) -> dict[int,
     part = table[np.array(rows := sorted(reasons))]
     typed = (exact_values(part.column(j)) for j in range(width))
     cells = zip(rows, map(table.written, rows) if table.written else zip(*typed, strict=True), strict=True)
-    return {row: [table.locate(row).split()[-1], reasons[row], *own[:width]] for row, own in cells}
+    return {row: [table.locate(row).split()[-1], reasons[row], *own] for row, own in cells}

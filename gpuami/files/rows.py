@@ -59,7 +59,7 @@ class RowReader:
         aside, totals, data = set(self._roles.aside.values()), Totals(), None
         as_text = aside.union(wanted.as_text)
         needed = None if wanted.needed is None else aside.union(wanted.needed)
-        for table in self._file.read(Wanted(as_text, wanted.chunk_cells, needed)):
+        for table in self._file.read(wanted._replace(as_text=as_text, needed=needed)):
             is_first = data is None
             keep, data = self._split(table)
             if is_first and keep[0] and self._classes is not None:

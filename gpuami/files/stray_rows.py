@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpuami.data.phrases import quote
-from gpuami.files.table import GLANCE, FileTable
+from gpuami.files.table import GLANCE, FileTable, exact_values
 from gpuami.files.text.numerals import NO_NUMBER, is_number
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
@@ -21,10 +22,8 @@ def empty_rows(table: FileTable) -> NDArray[np.bool_]:
     # The cheapest columns go first, and usually leave no row for a long column of ids to settle.
     numeric = [j for j in range(matrix.shape[1]) if j not in texts]
     rows = np.flatnonzero(np.isnan(matrix[:, numeric[:1]]).all(axis=1))
-    for part in (
-        column.take(rows) for column in sorted(texts.values(), key=lambda c: len(c.words)) if len(rows)
-    ):
-        rows = rows[np.array([not text.strip() for text in part.words])[part.cells]]
+    for column in sorted(texts.values(), key=lambda column: len(column.words)):
+        rows = rows[pd.isna(exact_values(column.take(rows)))] if len(rows) else rows
     empty[rows] = np.isnan(matrix[rows][:, numeric]).all(axis=1)
     return empty
 
@@ -39,10 +38,9 @@ def refuse_units(table: FileTable, as_text: Collection[int]) -> None:
     if not table.written or any(map(is_number, firsts.values())) or _sums(table, slice(1)).any():
         return
     for j, first in firsts.items():
-        below = (text.strip() for text in table.columns[j].take(slice(1, GLANCE)).words)
-        if first.lower() not in NO_NUMBER and {is_number(t) for t in below if t.lower() not in NO_NUMBER} == {
-            True
-        }:
+        below = [text.strip() for text in table.columns[j].take(slice(1, GLANCE)).words]
+        values = [text for text in below if text.lower() not in NO_NUMBER]
+        if first.lower() not in NO_NUMBER and values and all(map(is_number, values)):
             raise ValueError(f"{table.locate(0)} is a row of units, such as {quote(first)}; remove it")
 
 

@@ -1,8 +1,8 @@
 """What the reader of every format hands over: an open file, and tables of its rows."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class FileTable:
     Attributes:
         matrix: A NumPy array, CSR matrix or `PackedGenotypes`, with a place for each of the file's columns.
         columns: By position, the columns that stand in for those of `matrix`.
-        own: What the format keeps apart from the columns: "target", "id", "family", "sex" or "row weight".
+        own: What the format keeps apart from the columns: "target", "id", "sex", "row weight" and so on.
         locate: Says where a row is in the file, for messages.
         written: For a table that was typed as text, gives a row's cells as they were written.
     """
@@ -49,9 +49,7 @@ class FileTable:
     def of(cls, shape: tuple[int, int], columns: dict[int, Column], **others: Any) -> "FileTable":
         """The columns with the commonest type of number go into the matrix, where each costs far less."""
         plain = {j: c.cells for j, c in columns.items() if c.cells.dtype.kind in "iuf" and c.is_plain}
-        [(dtype, _)] = Counter(cells.dtype for cells in plain.values()).most_common(1) or [
-            (np.dtype("u1"), 0)
-        ]
+        dtype = mode([cells.dtype for cells in plain.values()] or [np.dtype("u1")])
         matrix, rest = np.zeros(shape, dtype, order="F"), dict(columns)  # untouched pages take no memory
         for j in (j for j, cells in plain.items() if cells.dtype == dtype):
             matrix[:, j] = rest.pop(j).cells
@@ -68,9 +66,8 @@ class FileTable:
             at = range(len(self))[rows] if isinstance(rows, slice) else rows
             return function and (lambda row: function(at[row]))
 
-        return FileTable(
-            self.matrix[rows], taken(self.columns), taken(self.own), moved(self.locate), moved(self.written)
-        )
+        places = moved(self.locate), moved(self.written)
+        return FileTable(self.matrix[rows], taken(self.columns), taken(self.own), *places)
 
     @property
     def texts(self) -> dict[int, Column]:
@@ -88,11 +85,13 @@ class Wanted(NamedTuple):
         as_text: The columns that must keep every digit and their spelling.
         chunk_cells: About how many cells a table holds. None gives one table.
         needed: The only columns that anybody will look at, unless it is None.
+        rejects: Whether a row of the wrong width comes as an empty one with a "fault", or is refused.
     """
 
     as_text: Collection[int] = ()
     chunk_cells: int | None = None
     needed: Collection[int] | None = None
+    rejects: bool = False
 
     def n_rows(self, width: int) -> int | None:
         return self.chunk_cells and max(self.chunk_cells // max(width, 1), 1)
@@ -141,9 +140,8 @@ class DataFile:
 
     @classmethod
     def of(cls, table: FileTable, names: list[str] | None, **facts: Any) -> "DataFile":
-        return cls(
-            names, len(names) if names else table.matrix.shape[1], table, "target" in table.own, **facts
-        )
+        width = len(names) if names else table.matrix.shape[1]
+        return cls(names, width, table, "target" in table.own, **facts)
 
     def read(self, wanted: Wanted) -> Iterator[FileTable]:
         if not isinstance(table := self.rows, FileTable):
@@ -163,11 +161,8 @@ class DataFile:
 
     def describe(self, position: int) -> str:
         """A column as messages call it."""
-        return (
-            f"column {quote(self.names[position])}"
-            if self.names and self.names[position]
-            else self.name(position)
-        )
+        name = self.names and self.names[position]
+        return f"column {quote(name) if name else position + 1}"
 
     def refuse_unreadable(self, needed: Iterable[int]) -> None:
         if found := sorted(self.unreadable.keys() & needed):
@@ -202,11 +197,7 @@ def numbered(names: list[str], mark: str, second: int) -> list[str]:
 def exact_values(column: Column) -> NDArray[Any]:
     """A column with nothing rounded. Text, and whole numbers with gaps, are objects with None for a gap."""
     if column.kind in (None, Kind.TEXT):
-        words = (
-            map(spelled, column.words)
-            if column.kind == Kind.TEXT
-            else (text.strip() or None for text in column.words)
-        )
+        words = [spelled(word) if column.kind else word.strip() or None for word in column.words]
         return np.array([*words, None], object)[column.cells]
     if column.missing is None or not column.missing.any():
         return column.cells

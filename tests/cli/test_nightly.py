@@ -133,9 +133,22 @@ def test_rejects_are_written_whole_each_time_and_over_no_input(dirty, run, refus
     run("predict m clean.csv --rejects bad.csv")
     assert Path("bad.csv").read_text() == "line,reason,key,rate,day,member,count,note\n"
     assert "overwrite the input" in refusal("predict m dirty.csv --rejects dirty.csv")
-    Path("ragged.csv").write_text(DIRTY + "g;5%\n")
-    assert "2 cells" in refusal("predict m ragged.csv --rejects other.csv")
+    Path("cut.csv").write_text(DIRTY + 'g;"5%\n')
+    assert "never closed" in refusal("predict m cut.csv --rejects other.csv")
     assert not Path("other.csv").exists()
+
+
+def test_a_ragged_row_is_a_reject(dirty, run, refusal):
+    head, *rows = Path("clean.csv").read_text().splitlines(keepends=True)
+    Path("ragged.csv").write_text("".join([head, "g,5%\n", *rows, "h,5%,2024-01-25,true,1,x,y\n", rows[-1]]))
+    assert "2 cells" in refusal("predict m ragged.csv")
+    found = as_text(run("predict m ragged.csv --id key --rejects bad.csv").stdout)
+    first, last = as_text(run("predict m clean.csv").stdout).prediction
+    assert (found.key.tolist(), found.prediction.tolist()) == (list("gbehe"), ["", first, last, "", last])
+    assert as_text(Path("bad.csv").read_text()).to_numpy().tolist() == [
+        ["2", "it has 2 cells, not 6", "g", "5%", "", "", "", ""],
+        ["6", "it has 7 cells, not 6", "h", "5%", "2024-01-25", "true", "1", "x,y"],
+    ]
 
 
 def test_the_advice_for_a_stray_word_works(run, refusal):

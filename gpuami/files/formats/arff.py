@@ -21,11 +21,12 @@ from gpuami.data.schema import Kind, Schema
 from gpuami.files.guards import check_rows, check_width
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import DataFile, FileTable, Wanted, dense
-from gpuami.files.text.dates import is_date
+from gpuami.files.text.dates import MONTH_NAMES, ZONES, is_date
 from gpuami.files.text.lines import Lines, TextBlock, batched
 from gpuami.files.text.numerals import to_number
 
 _BYTES_PER_ROW = 200  # as Python objects
+_LEFT_OUT = {"numeric": "0", "date": "1970-01-01"}  # what a sparse row means where it has no value
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _TOKEN = re.compile(rf"""[^\0- ,%'"{{}}]+|{_QUOTED}|%.*|[{{}}]|['"].*""")
 _IS_CLOSED = re.compile(_QUOTED).fullmatch
@@ -34,8 +35,12 @@ _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[0-7]{1,2}|.)")
 _ESCAPED = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 # Java's SimpleDateFormat: a run of one letter is a field, and the rest is literal. Names are English.
 _DATE_PIECE = re.compile(r"([a-zA-Z])\1*|'((?:[^']|'')*+)'|.", re.DOTALL)
-_SAME_FIELDS = str.maketrans("YLkKZX", "yMHhzz")
-_WORD_FIELDS = {"G": "ad", "E": "[a-z]++", "a": "[ap]m", "z": r"[a-z]*(?:[+-]\d\d?(?::?\d\d)?)?"}
+_DIRECTIVES = {
+    letter: f"%{code}" for letter, code in zip("yYMLdDHkhKmsSaEuzZX", "YYmmdjHHIIMSfpauzzz", strict=True)
+}
+_DIRECTIVES |= {"yy": "%y", "YY": "%y", "MMM": "%b", "LLL": "%b", "G": "AD"}
+_ZONE = re.compile(rf"(?:gmt|utc)([+-][\d:]+)|\b(?:{'|'.join(ZONES)})\b", re.IGNORECASE)
+_NAME = re.compile(rf"\b(?:{MONTH_NAMES.replace(' ', '|')}|[a-z]{{3,6}}day)\b", re.IGNORECASE)
 _ISO_PATTERN = re.compile(r"(yyyy-MM-dd(('T'| )HH:mm(:ss)?)?)?")
 
 TokenLines = Iterator[tuple[int, list[str]]]
@@ -62,14 +67,11 @@ class Attribute(dict[str, float]):
             self._respell = _date_speller(_unquote(rest[0]) if rest and rest[0] != "{" else "")
         elif kind == "{" and "}" in rest:
             self.kind, self.declared = "nominal", dict.fromkeys(map(_unquote, rest[: rest.index("}")]))
-        elif kind == "relational":
-            raise ValueError(
-                f"attribute {quote(self.name)} is relational, which gpuami cannot read; flatten it in Weka"
-            )
         elif kind != "string":
+            advice = "flatten it in Weka" if kind == "relational" else "a name with spaces needs quotes"
             raise ValueError(
-                f"the type of attribute {quote(self.name)} should be numeric, string, date or {{values}}; "
-                "a name with spaces needs quotes"
+                f"attribute {quote(self.name)} is {quote(kind)[1:-1]}, and gpuami reads numeric, string, "
+                f"date and {{values}}; {advice}"
             )
 
     def __missing__(self, token: str) -> float:
@@ -120,14 +122,9 @@ def open_arff(text: Lines, options: ReadOptions, schema: Schema | None) -> DataF
         is_sparse = first[1][0] == "{"
         for j, each in enumerate(attributes):
             is_exact = j in wanted.as_text and not is_sparse  # long ids would be rounded
-            if (
-                is_exact
-                if each.kind == "numeric"
-                else not (is_sparse and _counts_from_zero([*each.declared]))
-            ):
-                each.words = [
-                    {"numeric": "0", "date": "1970-01-01"}.get(each.kind, next(iter(each.declared), ""))
-                ]
+            is_kept_sparse = is_sparse and _counts_from_zero([*each.declared])
+            if is_exact if each.kind == "numeric" else not is_kept_sparse:
+                each.words = [_LEFT_OUT.get(each.kind, next(iter(each.declared), ""))]
         texts = [j for j, each in enumerate(attributes) if each.words]
         quick = [each.__getitem__ if each.words or each.declared else float for each in attributes]
         rows = (_read_row(*line, attributes, quick) for line in chain([first], lines))
@@ -175,9 +172,7 @@ def _read_header(lines: TokenLines) -> list[Attribute]:
                 raise ValueError(f"line {number}: {error}") from None
         elif keyword.lower() != "@relation" or attributes:
             expected = "@attribute" + ", or @data alone" * bool(attributes)
-            raise ValueError(
-                f"line {number} ({quote(' '.join([keyword, *rest]))}) should be ARFF's {expected}"
-            )
+            raise ValueError(f"line {number} starts with {quote(keyword)}, not ARFF's {expected}")
     raise ValueError("this ARFF file has no @data line; is it cut off?")
 
 
@@ -214,13 +209,9 @@ def _join(rows: list[Instance], attributes: list[Attribute], texts: list[int], i
     lines, indices, values, weights = zip(*rows, strict=True)
     matrix, shape = np.frombuffer(bytearray().join(values)), (len(rows), len(attributes))
     if is_sparse or indices.count(None) < len(rows):
-        every = array("q", range(shape[1]))
-        places = np.frombuffer(
-            bytearray().join(every if each is None else each for each in indices), np.int64
-        )
-        matrix = sparse.csr_matrix(
-            (matrix, places, np.cumsum([0, *map(len, values)])), shape
-        ).sorted_indices()
+        every, starts = array("q", range(shape[1])), np.cumsum([0, *map(len, values)])
+        places = bytearray().join(every if each is None else each for each in indices)
+        matrix = sparse.csr_matrix((matrix, np.frombuffer(places, np.int64), starts), shape).sorted_indices()
     matrix = matrix if is_sparse else dense(matrix).reshape(shape)
     codes = dense(matrix[:, texts]).T.astype(np.int32, order="C")
     columns = {j: attributes[j].take_column(own) for j, own in zip(texts, codes, strict=True)}
@@ -237,56 +228,34 @@ def _number(text: str) -> float:
 
 def _counts_from_zero(values: list[str]) -> bool:
     """Whether nominal values such as {0, 1, 2} can be kept as numbers, and so stay sparse."""
-    numbers = map(to_number, values)
-    return values[:1] == ["0"] and all(
-        n is not None and f"{n:g}" == v for n, v in zip(numbers, values, strict=True)
-    )
+    return values[:1] == ["0"] and all(f"{to_number(value) or 0:g}" == value for value in values)
 
 
 def _date_speller(pattern: str) -> Callable[[str], str]:
     """A function that rewrites such a date in a form that `dates.py` reads. A two-digit year stays so."""
-    pieces = list(_DATE_PIECE.finditer(pattern))
-    letters = [piece[1].translate(_SAME_FIELDS) for piece in pieces if piece[1]]
-    if unknown := set(letters).difference("yMdDHhmsSuwWF", _WORD_FIELDS):
-        raise ValueError(f"the date pattern {quote(pattern)} has the unknown letter {min(unknown)!r}")
-    if set(letters) & set("wWF") and not set(letters) & set("dD"):
-        raise ValueError(f"the date pattern {quote(pattern)} counts weeks, which differ between countries")
-    expression, digits = "", ""
-    for piece in reversed(pieces):
+
+    def directive(piece: re.Match[str]) -> str:
         if not piece[1]:
-            own, digits = re.escape(piece[0] if piece[2] is None else piece[2].replace("''", "'") or "'"), ""
-        elif (field := piece[0].translate(_SAME_FIELDS))[0] in _WORD_FIELDS or field.startswith("MMM"):
-            own, digits = f" *+((?>{_WORD_FIELDS.get(field[0], '[a-z]+')}))", ""
-        else:  # the count of letters matters only between two numbers that touch
-            own = digits = rf" *+(\d{{{len(field) if digits else '1,9'}}}+)"
-        expression = own + expression
-    matcher = re.compile(expression, re.IGNORECASE | re.ASCII)
+            return (piece[0] if piece[2] is None else piece[2].replace("''", "'") or "'").replace("%", "%%")
+        if found := _DIRECTIVES.get(piece[0][:3], _DIRECTIVES.get(piece[1])):
+            return found
+        cause = (
+            "counts weeks, which differ between countries" if piece[1] in "wWF" else "has an unknown letter"
+        )
+        raise ValueError(f"the date pattern {quote(pattern)} {cause}")
+
+    form = _DATE_PIECE.sub(directive, pattern)
+    year = "" if "%y" in form.lower() else "1970 "
 
     def respell(text: str) -> str:
         if _ISO_PATTERN.fullmatch(pattern) and text[:4].isdigit() and is_date(text):
             return text
-        with suppress(ValueError, OverflowError):
-            match = matcher.fullmatch(text) if pattern else None
-            if match and is_date(plain := _plain_date(dict(zip(letters, match.groups(), strict=True)))):
-                return plain
+        plain = _ZONE.sub(lambda zone: zone[1] or f"{ZONES[zone[0].lower()] or '+00'}00", text)
+        plain = _NAME.sub(lambda name: name[0][:3], re.sub(r"\b24(?=:)", "00", plain))
+        for each in form, form.replace("%y", "%Y"):
+            with suppress(ValueError, re.error):
+                time = dt.datetime.strptime(year + plain, "%Y " * bool(year) + each)
+                return f"{time:%d %b %y %H:%M:%S.%f%z}" if "%y" in each else time.isoformat()
         raise ValueError(f"is not a date like {quote(pattern or 'yyyy-MM-dd')}")
 
     return respell
-
-
-def _plain_date(fields: dict[str, str]) -> str:
-    """From the text under each letter. Raises ValueError if there is no such time."""
-    year, month = fields.get("y", "1970"), fields.get("M", "1")
-    form, written = "%m %d" if month.isdigit() else "%b %d", f"{month[:3]} {fields.get('d', 1)}"
-    if "D" in fields and "d" not in fields:
-        form, written = "%j", fields["D"]
-    day = dt.datetime.strptime(f"{int(year) + 2000 * (len(year) == 2):04} {written}", f"%Y {form}")
-    hour = int(fields.get("H") or fields.get("h", "0"))
-    time = dt.time(0 if hour == 24 else hour, int(fields.get("m", 0)), int(fields.get("s", 0)))
-    half = fields.get("a", "am") * ("H" not in fields and hour <= 12)
-    # S is a count of milliseconds, but those who write six digits mean a fraction.
-    fraction, zone = (
-        fields.get("S", "0").zfill(3),
-        re.sub(r"([+-])(\d)(?=:|$)", r"\g<1>0\2", fields.get("z", "")),
-    )
-    return f"{day:%d %b} {year if len(year) == 2 else year.zfill(4)} {time}.{fraction}{half}{zone}"

@@ -32,7 +32,7 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metada
 _HIDDEN = re.compile(r"(^|/)[._](?![^/]*=[^/]*/)")  # but a folder such as _day=3 is a partition
 _NO_DATA = (".crc", ".md", ".json", ".ini", ".db", ".log")
 _DICTIONARY_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
-_TEXT_TYPES = pa.string(), pa.large_string(), pa.binary()
+_TEXT_TYPES = pa.string(), pa.large_string()
 # Spark's INT96 times would wrap around in nanoseconds, which end in the year 2262.
 _SETTINGS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
 _BUFFERED = {"use_buffered_stream": True, "buffer_size": 1 << 16, "pre_buffer": False}
@@ -110,7 +110,7 @@ def _of_arrow(
     fields = {j: schema.field(i) for j, i in order.items()}
     names = [*index, *("" if found[i].startswith(_UNNAMED_INDEX) else found[i] for i in order.values())]
     check_width(len(names))
-    unreadable = {j: _describe(field.type) for j, field in fields.items() if not _is_readable(field.type)}
+    unreadable = {j: held for j, field in fields.items() if (held := _nested(field.type))}
 
     def read(wanted: Wanted) -> Iterator[FileTable]:
         places = [j for j in order if j not in unreadable and (wanted.needed is None or j in wanted.needed)]
@@ -131,7 +131,7 @@ def _of_arrow(
 
 
 def _index_columns(schema: Any) -> list[Any]:
-    return (schema.pandas_metadata or {}).get("index_columns", [])
+    return (schema.pandas_metadata or {}).get("index_columns") or [None]
 
 
 def _check_size(n_rows: int, schema: Any) -> None:
@@ -142,31 +142,23 @@ def _check_size(n_rows: int, schema: Any) -> None:
 
 def _range_index(schemas: list[Any], count_rows: Callable[[], list[int]]) -> dict[str, list[range]]:
     """The name of the index that pandas stored as a range in each file's schema, and those ranges."""
-    stored: list[Any] = [next(iter(_index_columns(schema)), None) for schema in schemas]
+    stored: list[Any] = [_index_columns(schema)[0] for schema in schemas]
     if not all(isinstance(each, dict) and each["name"] == stored[0]["name"] for each in stored):
         return {}
     name = "" if stored[0]["name"] is None else str(stored[0]["name"])
     ranges = [range(each["start"], each["stop"], each["step"]) for each in stored]
     is_plain = not name and ranges[0] == range(len(ranges[0]))  # row numbers are no ids
     # A range goes stale if the table is cut or split after it leaves pandas.
-    return (
-        {}
-        if is_plain or name in schemas[0].names or list(map(len, ranges)) != count_rows()
-        else {name: ranges}
-    )
+    is_unused = is_plain or name in schemas[0].names or list(map(len, ranges)) != count_rows()
+    return {} if is_unused else {name: ranges}
 
 
-def _is_readable(kind: Any) -> bool:
+def _nested(kind: Any) -> str:
+    """`lists` for `list<element: int64>`, and "" for a type that has one value a row."""
     kind = getattr(kind, "storage_type", kind)
     if pa.types.is_dictionary(kind):
-        return _is_readable(kind.value_type)
-    return not (pa.types.is_nested(kind) or pa.types.is_interval(kind))
-
-
-def _describe(kind: Any) -> str:
-    """`lists` for `list<element: int64>`."""
-    name = str(getattr(kind, "storage_type", kind)).partition("<")[0]
-    return "lists" if "list" in name else name + "s"
+        return _nested(kind.value_type)
+    return f"{str(kind).partition('<')[0]}s" if pa.types.is_nested(kind) or pa.types.is_interval(kind) else ""
 
 
 def _read(column: Any, field: Any, is_exact: bool, is_untyped: bool) -> Column:
@@ -186,16 +178,10 @@ def _read(column: Any, field: Any, is_exact: bool, is_untyped: bool) -> Column:
     elif extension == _INTERVAL:  # a month counts as 30 days, as in SQL
         spans = (cell and struct.unpack("<3I", cell) for cell in column.to_pylist())
         column = np.array([s and (30 * s[0] + s[1]) * 86_400_000 + s[2] for s in spans], "m8[ms]")
-    elif pa.types.is_time(kind):
-        column = column.cast(f"int{kind.bit_width}").cast(pa.int64()).cast(pa.duration(kind.unit))
     elif pa.types.is_decimal(kind) and is_exact:
         return Column.of([value if value is None else f"{value:f}" for value in column.to_pylist()])
     elif pa.types.is_decimal(kind):  # by way of text, which rounds correctly
         column = column.cast(pa.string()).cast(pa.float64())
-    elif pa.types.is_dictionary(kind) and kind.value_type in _TEXT_TYPES:
-        whole = column.cast(pa.dictionary("int32", kind.value_type)).combine_chunks()
-        if not whole.dictionary.null_count:
-            return Column(whole.indices.fill_null(-1).to_numpy(), whole.dictionary.to_pylist(), Kind.TEXT)
     elif pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not column.null_count):
         return Column(column.to_numpy(), kind=Kind.NUMBER)  # at a third of the cost, in a wide table
     return read_column(column, field.name)
@@ -262,12 +248,7 @@ def _part_files(folder: Path) -> list[str]:
                     parts.append(name)
                 elif found.size and path.suffix.lower() not in _NO_DATA:
                     others.append(name)
-    if not parts:
-        raise ValueError("this folder has no Parquet files; give a file's name")
-    if others:
-        raise ValueError(
-            f"{quote(min(others))} in this folder is not Parquet; move it, or give one file's name"
-        )
-    return sorted(
-        parts, key=lambda name: ([int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name)], name)
-    )
+    if others or not parts:
+        fault = f"{quote(min(others))} in this folder is not Parquet; move it, or" if parts else ""
+        raise ValueError(f"{fault or 'this folder has no Parquet files;'} give one file's name")
+    return sorted(sorted(parts), key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))

@@ -34,6 +34,10 @@ _PANDAS_VERSION = tuple(int(part) for part in pd.__version__.split(".")[:2])
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS_VERSION < (3, 1) else {}
 
 
+class RaggedRowError(ValueError):
+    """A row has too few or too many cells."""
+
+
 def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) -> DataFile:
     found = find_layout(lines, options, schema)
     width, padding = found.width, range(found.width - found.padding, found.width)
@@ -41,17 +45,21 @@ def open_delimited(lines: Lines, options: ReadOptions, schema: Schema | None) ->
     filler = " \t\n" + ("" if options.labels or width == 1 else found.delimiter + '"')
 
     def read(wanted: Wanted) -> Iterator[FileTable]:
-        texts, gaps = (
-            found.text_columns.union(wanted.as_text, padding),
-            _USUAL_GAPS.union(found.gaps, options.missing),
-        )
-        layout = replace(found, text_columns=texts, gaps=gaps)
+        gaps = _USUAL_GAPS.union(found.gaps, options.missing)
+        layout = replace(found, text_columns=found.text_columns.union(wanted.as_text, padding), gaps=gaps)
         # Wide rows of small whole numbers are kept as a byte a cell.
-        blocks = lines.blocks(wanted.chunk_cells, width * (1 if width >= WIDE else _BYTES_PER_CELL))
-        blocks = _without_empty_end(_whole_rows(blocks, layout.delimiter), filler)
-        for chunk in in_chunks((_prepare(block, layout) for block in blocks), wanted.chunk_cells):
-            parsed = _parse_wide(chunk, layout) if width >= WIDE else _parse(chunk, layout)
-            yield _as_table(*parsed, chunk, layout)
+        parse, cell_bytes = (_parse_wide, 1) if width >= WIDE else (_parse, _BYTES_PER_CELL)
+        blocks = _whole_rows(lines.blocks(wanted.chunk_cells, width * cell_bytes), layout.delimiter)
+        prepared = (_prepare(block, layout) for block in _without_empty_end(blocks, filler))
+        for chunk in in_chunks(prepared, wanted.chunk_cells):
+            try:
+                table = _as_table(*parse(chunk, layout), chunk, layout)
+            except RaggedRowError:
+                if not wanted.rejects:
+                    raise
+                mended, faults = _mend_ragged(join(chunk), layout)
+                table = replace(_as_table(*parse([mended], layout), chunk, layout), own={"fault": faults})
+            yield table
 
     return DataFile(found.names, padding.start, read, decimal=found.decimal, notes=found.notes)
 
@@ -118,6 +126,12 @@ def _as_table(matrix: Any, columns: dict[int, Column], blocks: list[TextBlock], 
     def locate(row: int) -> str:
         return f"line {rows()[row][0] if row < len(rows()) else blocks[0].first_line + row}"
 
+    def written(row: int) -> list[str]:
+        """Any cells beyond the width stay in the last."""
+        cells = rows()[row][1]
+        last = layout.delimiter.join(cells[width - 1 : width if len(cells) == layout.width else None])
+        return [*(cells + [""] * width)[: width - 1], last]
+
     for j in range(width := layout.width - layout.padding, layout.width):
         if (filled := (cells := exact_values(columns.pop(j))).astype(bool)).any():
             raise ValueError(
@@ -126,7 +140,7 @@ def _as_table(matrix: Any, columns: dict[int, Column], blocks: list[TextBlock], 
             )
     for j, column in columns.items() if layout.quotes_text else ():
         columns[j] = Column(column.cells, ["" if word == "NA" else word for word in column.words])
-    return FileTable(matrix[:, :width], columns, {}, locate, lambda row: rows()[row][1])
+    return FileTable(matrix[:, :width], columns, {}, locate, written)
 
 
 def _on_threads(function: Callable[[Any], Any], tasks: list[Any]) -> list[Any]:
@@ -173,11 +187,25 @@ def _read_rows(block: TextBlock, layout: Layout) -> pd.DataFrame:
 def _refuse_ragged(block: TextBlock, layout: Layout) -> None:
     for start, _, cells in records(lines := block.lines(), layout.delimiter):
         if len(cells) != layout.width:
-            raise ValueError(
+            raise RaggedRowError(
                 f"line {block.first_line + start} ({quote(lines[start].strip())}) has "
                 f"{counted(len(cells), 'cell')}, not {layout.width:,}; if the file is neither cut off nor "
                 "damaged, give --delimiter or --skip-rows"
             )
+
+
+def _mend_ragged(block: TextBlock, layout: Layout) -> tuple[TextBlock, Column]:
+    """The block with only the first cell of each row of another width, and each row's fault."""
+    lines, faults = block.lines(), list[str]()
+    for start, stop, cells in list(records(lines, layout.delimiter)):
+        faults.append(
+            f"it has {counted(len(cells), 'cell')}, not {layout.width:,}" * (len(cells) != layout.width)
+        )
+        if faults[-1]:
+            first = cells[0].replace('"', '""') * (0 in layout.text_columns)
+            row = layout.delimiter.join([f'"{first}"', *['""'] * (layout.width - 1)])
+            lines[start:stop] = [row + "\n", *[""] * (stop - start - 1)]
+    return block._replace(text="".join(lines)), Column.of(faults)
 
 
 def _parse_wide(blocks: list[TextBlock], layout: Layout) -> tuple[Any, dict[int, Column]]:
@@ -194,14 +222,9 @@ def _parse_wide(blocks: list[TextBlock], layout: Layout) -> tuple[Any, dict[int,
         if (parts := _split_cells(block.text, layout.delimiter, is_text)) is None:
             return None
         numbers = read(parts[0], na_values=layout.gaps)[0].to_numpy() if parts[0] else np.zeros(0, int)
-        is_small = (
-            numbers.dtype.kind == "i" and numbers.min(initial=0) >= -128 and numbers.max(initial=0) < 128
-        )
-        return (
-            (numbers.astype(np.int8) if is_small else numbers, parts[1])
-            if numbers.dtype.kind in "if"
-            else None
-        )
+        if numbers.dtype.kind == "i" and -128 <= numbers.min(initial=0) <= numbers.max(initial=0) < 128:
+            numbers = numbers.astype(np.int8)
+        return (numbers, parts[1]) if numbers.dtype.kind in "if" else None
 
     if not all(parsed := _on_threads(parse, blocks)):
         return _parse([join(blocks)], layout)
@@ -210,10 +233,8 @@ def _parse_wide(blocks: list[TextBlock], layout: Layout) -> tuple[Any, dict[int,
     n_rows = (sum(map(len, numbers)) + len(text)) // layout.width
     matrix = np.zeros((n_rows, layout.width), np.result_type(*{part.dtype for part in numbers}))
     matrix[:, as_index(np.flatnonzero(~is_text))] = np.concatenate(numbers).reshape(n_rows, -1)
-    by_column = np.ascontiguousarray(text.cells.reshape(n_rows, -1).T)
-    return matrix, {
-        j: Column(own, text.words).take(slice(None)) for j, own in zip(texts, by_column, strict=True)
-    }
+    by_column = zip(texts, np.ascontiguousarray(text.cells.reshape(n_rows, -1).T), strict=True)
+    return matrix, {j: Column(own, text.words).take(slice(None)) for j, own in by_column}
 
 
 def _split_cells(text: str, delimiter: str, is_text: NDArray[np.bool_]) -> tuple[bytes, bytes] | None:

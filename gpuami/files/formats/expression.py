@@ -1,5 +1,6 @@
 """Tables with a row for each feature and a column for each sample: any under --transpose, GCT, and GEO's."""
 
+import io
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,10 +18,11 @@ from gpuami.files.options import ReadOptions
 from gpuami.files.stray_rows import Totals, empty_rows
 from gpuami.files.table import GLANCE, DataFile, FileTable
 from gpuami.files.text.layout import records
-from gpuami.files.text.lines import MIN_HEAD_LINES, Lines
+from gpuami.files.text.lines import MIN_HEAD_LINES, Lines, join
 from gpuami.files.text.numerals import NO_NUMBER, is_number
 
 _BYTES_PER_TEXT_CELL = 100
+_SERIES_TABLE = re.compile(r"!series_matrix_table_begin.*\n((?s:.*)\n).*!series_matrix_table_end")
 _FEATURE_COUNTS = ("geneid", "chr", "start", "end", "strand", "length")  # its columns before the samples
 
 
@@ -39,14 +41,7 @@ def transposed(file: DataFile, facts: Collection[int] | None = None) -> DataFile
     Totals().refuse_last_row(table)
 
     samples, names, notes = list(range(file.width)), None, ["transposed"]
-    words = (
-        {j for j, column in table.columns.items() if _holds_only_words(column)} if facts is None else {*facts}
-    )
-    loci = {name.lower(): j for j, name in enumerate(file.names or ()) if name.lower() in _FEATURE_COUNTS}
-    loci = loci if loci.keys() & {"strand", "length"} else {}  # samples may be called Start and End
-    index = [0] if facts is not None or file.n_index or (file.names and not file.names[0]) else []
-    place = 0 if index else _find_names(file, table, words, {*loci.values()})
-    place, words = loci.get("geneid", place) if facts is None else 0, words.union(index, loci.values())
+    place, words = _find_names(file, table) if facts is None else (0, {*facts})
     if place is not None:
         names, words = to_keys(table.column(samples.pop(place))).tolist(), words - {place}
         notes = [f"transposed, with the names in {file.describe(place)}"]
@@ -61,14 +56,18 @@ def transposed(file: DataFile, facts: Collection[int] | None = None) -> DataFile
     return DataFile.of(replace(_turned(table, samples), own=own), names, **known)
 
 
-def _find_names(file: DataFile, table: FileTable, words: set[int], loci: set[int]) -> int | None:
-    """The column of the features' names: text, or distinct whole numbers such as Entrez ids."""
-    if not file.names or is_sparse(table.matrix) or 0 in loci:
-        return min(words - loci, default=None)
-    keys = to_keys(table.column(0))
-    if not all(is_number(key) or key.lower() in NO_NUMBER for key in keys):
-        return 0
-    return min(words - loci, default=0 if not is_text(keys) and are_distinct(keys) else None)
+def _find_names(file: DataFile, table: FileTable) -> tuple[int | None, set[int]]:
+    """The column of the features' names (text, or distinct whole numbers), and all that describe them."""
+    loci = {name.lower(): j for j, name in enumerate(file.names or ()) if name.lower() in _FEATURE_COUNTS}
+    loci = loci if loci.keys() & {"strand", "length"} else {}  # samples may be called Start and End
+    words = {j for j, column in table.columns.items() if _holds_only_words(column)} - {*loci.values()}
+    place, is_index = min(words, default=None), file.n_index or (file.names and not file.names[0])
+    if file.names and not is_sparse(table.matrix) and 0 not in loci.values():
+        keys = to_keys(table.column(0))
+        are_words = not all(is_number(key) or key.lower() in NO_NUMBER for key in keys)
+        if is_index or are_words or (place is None and not is_text(keys) and are_distinct(keys)):
+            place = 0
+    return loci.get("geneid", place), words.union(loci.values(), [0] if is_index else [])
 
 
 def _holds_only_words(column: Column) -> bool:
@@ -79,9 +78,8 @@ def _holds_only_words(column: Column) -> bool:
 def _turned(table: FileTable, samples: list[int]) -> FileTable:
     """A table whose rows are those columns."""
     if not (typed := [table.columns[j] for j in samples if j in table.columns]):
-        return FileTable(
-            table.matrix[:, samples].T.tocsr() if is_sparse(table.matrix) else table.matrix[:, samples].T
-        )
+        matrix = table.matrix[:, samples].T
+        return FileTable(matrix.tocsr() if is_sparse(matrix) else matrix)
     if all(column.kind == Kind.NUMBER and not column.is_duration for column in typed):
         return FileTable(np.array([table.column(j).numbers() for j in samples], np.float64))
     # A row of labels, say, has made every column text. Each new column then gets its own kind.
@@ -118,10 +116,9 @@ def open_gct(lines: Lines, options: ReadOptions, schema: Schema | None) -> DataF
 
 
 def open_series_matrix(lines: Lines, options: ReadOptions, schema: Schema | None) -> DataFile:
-    line = ""
-    while lines.head and "!series_matrix_table_begin" not in line:
-        line = lines.head[0]
-        lines.drop(1)
-        lines.look_ahead(MIN_HEAD_LINES)
-    lines.end_mark = "!series_matrix_table_end"
+    text = join(list(lines.blocks(None))).text
+    if not (table := _SERIES_TABLE.search(text)):
+        raise ValueError("it does not end with !series_matrix_table_end; if it is not cut off, add that line")
+    lines = Lines(io.TextIOWrapper(io.BytesIO(table[1].encode()), "utf-8"))
+    lines.first_line += text.count("\n", 0, table.start(1))
     return transposed(open_delimited(lines, replace(options, header=True), None))

@@ -134,9 +134,7 @@ def match_variants(file: DataFile, schema: Schema, tested: dict[int, int]) -> Ca
     if not file.variants:
         return lambda matrix: matrix
     variants, found = np.array(sorted(tested), np.intp), file.variants["alleles"]
-    trained = {
-        j: found[j] if schema.alleles is None else schema.alleles[tested[j]] for j in variants.tolist()
-    }
+    trained = {j: found[j] if schema.alleles is None else schema.alleles[tested[j]] for j in sorted(tested)}
     swaps = {j: _is_swapped(alleles, found[j]) for j, alleles in trained.items()}
     if others := [
         f"{quote(file.name(j))} ({quote('/'.join(found[j]))}, not {quote('/'.join(trained[j]))})"
@@ -178,9 +176,8 @@ def _refuse_flips(file: DataFile, variants: NDArray[np.intp], trained: NDArray[n
     """
     found, n_alleles = _frequencies(file.read_whole().matrix, variants)
     gap, margin = np.abs(found - trained), 1.5 / np.sqrt(n_alleles)
-    ambiguous = np.isin(
-        ["".join(pair).upper() for pair in file.variants["alleles"][variants]], _OWN_COMPLEMENTS
-    )
+    pairs = ["".join(pair).upper() for pair in file.variants["alleles"][variants]]
+    ambiguous = np.isin(pairs, _OWN_COMPLEMENTS)
     usual = np.nanmax(gap, where=~ambiguous & (margin < 1), initial=_FREQUENCY_GAP)
     flipped = np.flatnonzero(ambiguous & (gap > usual + margin) & (np.abs(1 - found - trained) < gap / 3))
     if shown := [f"{quote(file.name(variants[i]))} ({found[i]:.2f}, not {trained[i]:.2f})" for i in flipped]:

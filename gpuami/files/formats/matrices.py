@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gpuami.data.columns import Column
@@ -85,9 +86,8 @@ def _of_sparse(matrix: Any, own: dict[str, Column], options: ReadOptions, schema
         # The last column may be the target.
         kept = _kept_indices(np.append(used[used <= width], width), range(1, width + 1), options)
         if len(kept) < width:
-            return _of_indices(
-                FileTable(_take_columns(matrix, kept - 1), own=own), kept, width * (not schema)
-            )
+            table = FileTable(_take_columns(matrix, kept - 1), own=own)
+            return _of_indices(table, kept, width * (not schema))
     check_width(width)
     return DataFile.of(FileTable(matrix, own=own), None)
 
@@ -121,20 +121,15 @@ def open_svmlight(lines: Lines, options: ReadOptions, schema: Schema | None) -> 
         start = 0
         for blocks in in_chunks(lines.blocks(wanted.chunk_cells), wanted.chunk_cells):
             matrix, labels = _parse_svmlight(join(blocks))
-            table = table_of(
-                matrix, labels, start
-            )  # an index that training never saw tells the model nothing
+            table = table_of(matrix, labels, start)  # an index that training never saw tells nothing
             if known is None and table.matrix.nnz < matrix.nnz:
-                raise ValueError(
-                    f"the model's columns have indices {kept[0]} to {kept[-1]}, but the file has others"
-                )
+                raise ValueError(f"the model has indices {kept[0]} to {kept[-1]}, but the file has others")
             if len(table):
                 yield table
             start += len(table)
 
-    return DataFile(
-        None if known is None else [f"f{index}" for index in kept.tolist()], len(kept), read, True
-    )
+    names = None if known is None else [f"f{index}" for index in kept.tolist()]
+    return DataFile(names, len(kept), read, has_labels=True)
 
 
 def _parse_svmlight(block: TextBlock) -> tuple[Any, Any]:
@@ -171,10 +166,7 @@ def _kept_indices(used: NDArray[Any], span: range, options: ReadOptions) -> NDAr
 
 def _take_columns(matrix: Any, kept: NDArray[np.int64]) -> Any:
     """`matrix[:, kept]` of a CSR matrix, for sorted indices. SciPy's takes memory for the whole width."""
-    is_run = len(kept) and kept[-1] - kept[0] == len(kept) - 1
-    stored = matrix.indices
-    places = (stored - kept[0]).clip(0, len(kept)) if is_run else np.searchsorted(kept, stored)
-    found = np.append(kept, -1)[places] == stored
+    found = (places := pd.Index(kept).get_indexer(matrix.indices)) >= 0
     starts = np.append(0, np.cumsum(found))[matrix.indptr]
     return type(matrix)((matrix.data[found], places[found], starts), (matrix.shape[0], len(kept)))
 

@@ -131,7 +131,5 @@ def _has_header(rows: list[list[str]]) -> bool:
 def _names(rows: list[list[str]], *places: int) -> list[str]:
     """Of those 1-based columns, the first that holds names and not numbers or types; else the first."""
     columns = [[row[:place][-1] for row in rows] for place in places]
-    named = (
-        cells for cells in columns if 2 * len(set(cells)) > len(cells) and not all(map(is_number, cells))
-    )
-    return next(named, columns[0])
+    varied = (cells for cells in columns if 2 * len(set(cells)) > len(cells))
+    return next((cells for cells in varied if not all(map(is_number, cells))), columns[0])

@@ -8,14 +8,12 @@ files. So the workbook's own markup is looked at first.
 import csv
 import datetime as dt
 import io
-import posixpath
 import re
-import struct
 import zipfile
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
+from string import ascii_uppercase
 from typing import IO, Any
 from xml.etree import ElementTree
 
@@ -35,9 +33,9 @@ MAX_EMPTY_CELLS = 1 << 25  # in a sheet of which under a hundredth is filled
 MAX_EMPTY_ROWS = 10_000  # one after another
 _BYTES_PER_PLACE = 48  # the library's cell, ours, and its delimiter
 _BYTES_PER_VALUE = 64
-_RECALCULATE = "open the workbook in a spreadsheet program, recalculate it and save it"
+_BYTES_PER_BYTE = 4  # of markup, while it is searched
+_UNCALCULATED = "was never calculated; open the workbook in a spreadsheet program, recalculate it and save it"
 _DAY_ZERO = {1900: dt.datetime(1899, 12, 31), 1904: dt.datetime(1904, 1, 1)}  # in Excel's two calendars
-_PIECE = 1 << 22
 _TAG = rb"<(?:\w+:)?"
 _FILLED = re.compile(_TAG + rb"""c\s(?:[^<>]*?\s)?r=["']([A-Z]+)(\d+)["'][^<>]*+(?<!/)>""")
 _FORMULA = re.compile(
@@ -78,7 +76,14 @@ class Markup:
 def open_workbook(path: Path, options: ReadOptions, schema: Schema | None) -> DataFile:
     with path.open("rb") as file:
         sheet, merged, notes = _find_sheet(file, options)
-    rows = _rows(sheet)
+    with parsing("workbook"):
+        rows = sheet.to_python(preserve_errors=True)  # from the first row and column that have a value
+    for above, below in pairwise(i for i, row in enumerate(rows) if row.count("") < len(row)):
+        if (n_empty := below - above - 1) > MAX_EMPTY_ROWS:
+            raise ValueError(
+                f"row {sheet.start[0] + below + 1:,} is below {n_empty:,} empty rows, beyond the limit of "
+                f"{MAX_EMPTY_ROWS:,}; delete it if it has only a stray cell"
+            )
     _fill_merged(rows, sheet.start, merged)
     _restore_durations(rows)
     # Only cells of text show the sheet's decimal mark. Numbers are then written with the same.
@@ -87,8 +92,6 @@ def open_workbook(path: Path, options: ReadOptions, schema: Schema | None) -> Da
     errors: list[str] = []
 
     def spell(cell: Any) -> Any:
-        if isinstance(cell, str):
-            return cell
         if isinstance(cell, float):
             text = f"{cell:.0f}" if cell.is_integer() and abs(cell) < 1e21 else repr(cell)
             return text.replace(".", decimal)
@@ -140,34 +143,16 @@ def _find_sheet(file: IO[bytes], options: ReadOptions) -> tuple[Any, list[tuple[
         raise ValueError("the file is empty" if options.sheet is None else "that sheet is empty")
     name, sheet = sheets.popitem()
     if place := markups[name].uncalculated:
-        raise ValueError(
-            f"the formula in {place} of sheet {quote(name)} was never calculated; {_RECALCULATE}"
-        )
+        raise ValueError(f"the formula in {place} of sheet {quote(name)} {_UNCALCULATED}")
     return sheet, markups[name].merged if kind == "ods" else sheet.merged_cell_ranges, notes
 
 
 def _check_size(name: str, markup: Markup) -> None:
     subject = f"sheet {quote(name)}, which reaches to {_cell_name(markup.corner)},"
     if markup.area > max(MAX_EMPTY_CELLS + markup.n_filled, 100 * markup.n_filled):
-        raise ValueError(
-            f"{subject} is beyond the limit of {MAX_EMPTY_CELLS:,} empty cells; delete any stray cell"
-        )
+        raise ValueError(f"{subject} has over {MAX_EMPTY_CELLS:,} empty cells; delete any stray cell")
     needed = markup.area * _BYTES_PER_PLACE + markup.n_filled * _BYTES_PER_VALUE + 3 * markup.text_bytes
     check_memory(needed, subject)
-
-
-def _rows(sheet: Any) -> list[list[Any]]:
-    """From the first row and column that have a value."""
-    with parsing("workbook"):
-        rows = sheet.to_python(preserve_errors=True)
-    filled = [i for i, row in enumerate(rows) if row.count("") < len(row)]
-    for above, below in pairwise(filled):
-        if (n_empty := below - above - 1) > MAX_EMPTY_ROWS:
-            raise ValueError(
-                f"row {sheet.start[0] + below + 1:,} is below {n_empty:,} empty rows, beyond the limit of "
-                f"{MAX_EMPTY_ROWS:,}; delete it if it has only a stray cell"
-            )
-    return rows
 
 
 def _restore_durations(rows: list[list[Any]]) -> None:
@@ -205,11 +190,8 @@ def _fill_merged(rows: list[list[Any]], start: Cell, merged: list[tuple[Cell, Ce
 
 def _cell_name(cell: Cell) -> str:
     """`B3` for (2, 1)."""
-    letters, column = "", cell[1] + 1
-    while column:
-        column, letter = divmod(column - 1, 26)
-        letters = chr(ord("A") + letter) + letters
-    return f"{letters}{cell[0] + 1}"
+    letters = (name for size in (1, 2, 3) for name in product(ascii_uppercase, repeat=size))
+    return "".join(next(islice(letters, cell[1], None), "...")) + str(cell[0] + 1)
 
 
 def _read_markup(file: IO[bytes]) -> tuple[dict[str, Markup], str]:
@@ -217,68 +199,48 @@ def _read_markup(file: IO[bytes]) -> tuple[dict[str, Markup], str]:
     if file.read(2) != b"PK":
         # xlwt, which names no author, leaves every formula with an empty result.
         if re.search(rb"(?s)\x5c\0\x70\0None.*\x06\0.{8}\x03\0{5}\xff\xff", file.read()):
-            raise DamagedFileError(f"its formulas were never calculated; {_RECALCULATE}")
+            raise DamagedFileError(f"the workbook {_UNCALCULATED}")
         return {}, "xls"
     with zipfile.ZipFile(file) as archive:
-        check_memory(sum(member.file_size for member in archive.infolist()), "its sheets, unpacked,")
-        parts = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
-        if "content.xml" in parts:
-            return _read_ods(archive.open(parts["content.xml"])), "ods"
-        if "xl/workbook.bin" in parts:
-            names = (name for part, name in parts.items() if re.fullmatch(r"xl/worksheets/[^/]*\.bin", part))
-            return {posixpath.basename(name): _read_xlsb(archive.read(name)) for name in names}, "xlsb"
-        return _read_xlsx(archive, parts), "xlsx"
+        check_memory(_BYTES_PER_BYTE * sum(member.file_size for member in archive.infolist()), "its sheets")
+        parts = {"/" + name.lower().replace("\\", "/"): name for name in archive.namelist()}
+
+        def read(ending: str) -> bytes:
+            return next((archive.read(name) for part, name in parts.items() if part.endswith(ending)), b"")
+
+        if "/content.xml" in parts:
+            return _read_ods(archive.open(parts["/content.xml"])), "ods"
+        if "/xl/workbook.bin" in parts:
+            sheets = (part for part in parts if re.fullmatch(r"/xl/worksheets/[^/]*\.bin", part))
+            return {part[15:]: _read_xlsb(read(part)) for part in sheets}, "xlsb"
+        book, links = map(ElementTree.fromstring, (read("/workbook.xml"), read("/workbook.xml.rels")))
+        targets = {link.attrib["Id"]: "/" + link.attrib["Target"].lstrip("./").lower() for link in links}
+        recalculates = any(
+            tag.get("fullCalcOnLoad") in ("1", "true") for tag in book.iterfind(".//{*}calcPr")
+        )
+        lengths = list(map(len, re.split(_TAG + rb"si\b", read("/sharedstrings.xml"))[1:]))
+        found = {}
+        for sheet in book.iterfind(".//{*}sheet"):
+            key = next(value for name, value in sheet.items() if name.endswith("}id"))
+            found[sheet.attrib["name"]] = _read_xlsx(read(targets.get(key, "/")), lengths, recalculates)
+        return found, "xlsx"
 
 
-def _read_xlsx(archive: zipfile.ZipFile, parts: dict[str, str]) -> dict[str, Markup]:
-    def parse(part: str) -> ElementTree.Element:
-        return ElementTree.fromstring(archive.read(parts[part]))
-
-    def links(part: str) -> Iterator[tuple[str, str, str]]:
-        """The id, kind and part of each relationship."""
-        folder, name = posixpath.split(part)
-        for link in parse(posixpath.join(folder, "_rels", name + ".rels")):
-            target = posixpath.normpath(posixpath.join("/", folder, link.attrib["Target"]))
-            yield link.attrib["Id"], posixpath.basename(link.get("Type", "")), target[1:].lower()
-
-    main = next(part for _, kind, part in links("") if kind == "officeDocument")
-    book, targets = parse(main), {key: part for key, _, part in links(main)}
-    recalculates = any(each.get("fullCalcOnLoad") in ("1", "true") for each in book.iterfind(".//{*}calcPr"))
-    shared = next((name for part, name in parts.items() if part.endswith("/sharedstrings.xml")), None)
-    lengths = [len(text) for text in re.split(_TAG + rb"si\b", archive.read(shared))[1:]] if shared else []
-    found = {}
-    for sheet in book.iterfind(".//{*}sheet"):
-        key = next(value for name, value in sheet.items() if name.endswith("}id"))
-        if (part := targets.get(key, "")) in parts:
-            found[sheet.attrib["name"]] = _read_xlsx_sheet(archive.open(parts[part]), lengths, recalculates)
-    return found
-
-
-def _read_xlsx_sheet(xml: IO[bytes], lengths: list[int], recalculates: bool) -> Markup:
+def _read_xlsx(xml: bytes, lengths: list[int], recalculates: bool) -> Markup:
     """By patterns, since an XML parser would take longer than all the rest of reading."""
-    markup, rest, first_formula, all_zero = Markup(), b"", None, True
-    has_long_texts = max(lengths, default=0) > 256
-    while True:
-        piece = xml.read(_PIECE)
-        text = rest + piece
-        end = text.rfind(b"row>") + 4 if piece and b"row>" in text else len(text)
-        text, rest = text[:end], text[end:]
-        if cells := _FILLED.findall(text):
-            letters, numbers = zip(*cells, strict=True)
-            markup.add(len(cells), max(map(int, numbers)) - 1, max(map(_column, set(letters))))
-        if has_long_texts:
-            markup.text_bytes += sum(lengths[int(index)] for index in _SHARED.findall(text))
-        for attributes, tag, value in _FORMULA.findall(text) if re.search(rb"[<:]f[\s>/]", text) else ():
+    markup = Markup()
+    if cells := _FILLED.findall(xml):
+        letters, numbers = zip(*cells, strict=True)
+        markup.add(len(cells), max(map(int, numbers)) - 1, max(map(_column, set(letters))))
+    if max(lengths, default=0) > 256:
+        markup.text_bytes = sum(lengths[int(index)] for index in _SHARED.findall(xml))
+    formulas = _FORMULA.findall(xml) if re.search(rb"[<:]f[\s>/]", xml) else []
+    # XlsxWriter, which pandas uses, writes 0 for every result.
+    are_zeros = recalculates and all(value == b"0" for *_, value in formulas)
+    for attributes, tag, value in formulas:
+        if are_zeros or not (value or (tag and re.search(rb"""\st=["'](str|inlineStr)""", attributes))):
             place = re.search(rb"""\sr=["'](\w+)""", attributes)
-            name = place[1].decode() if place else "a cell"
-            is_text = re.search(rb"""\st=["'](str|inlineStr)""", attributes)
-            if not (value or (tag and is_text)):
-                markup.uncalculated = markup.uncalculated or name
-            first_formula, all_zero = first_formula or name, all_zero and value == b"0"
-        if not piece:
-            break
-    if recalculates and all_zero:  # XlsxWriter, which pandas uses, writes 0 for every result
-        markup.uncalculated = markup.uncalculated or first_formula
+            return replace(markup, uncalculated=place[1].decode() if place else "a cell")
     return markup
 
 
@@ -287,47 +249,31 @@ def _column(letters: bytes) -> int:
 
 
 def _read_xlsb(data: bytes) -> Markup:
-    """Records are a type and a size, in groups of 7 bits. Type 0 starts a row, and 2 to 11 are values."""
-
-    markup, at, row = Markup(), 0, 0
-
-    def number() -> int:
-        nonlocal at
-        value = 0
-        for shift in range(0, 28, 7):
-            value, at = value | (data[at] & 0x7F) << shift, at + 1
-            if data[at - 1] < 0x80:
-                break
-        return value
-
-    while at < len(data):
-        kind, size = number(), number()
-        if kind == 0:
-            (row,) = struct.unpack_from("<I", data, at)
-        elif 2 <= kind <= 11:
-            markup.add(1, row, *struct.unpack_from("<I", data, at))
-        at += size
-    return markup
+    """From the record that gives the first and last row and column. A cell takes at least 10 bytes."""
+    found = re.search(rb"(?s)\x94\x01\x10.{4}(.{4}).{4}(.{4})", data)
+    row, column = (int.from_bytes(end, "little") for end in found.groups()) if found else (0, 0)
+    return Markup(min((row + 1) * (column + 1), len(data) // 10), (row, column))
 
 
 def _read_ods(xml: IO[bytes]) -> dict[str, Markup]:
+    def count(element: ElementTree.Element, name: str) -> int:
+        return int(element.get(f"{table}number-{name}", 1)) or 1
+
     table, office = (f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("table", "office"))
     found, markup, row = {}, Markup(), 0
     for _, element in ElementTree.iterparse(xml):
         if element.tag == table + "table":
             found[element.get(table + "name", "")], markup, row = markup, Markup(), 0
         elif element.tag == table + "table-row":
-            height, column = int(element.get(table + "number-rows-repeated", 1)), 0
+            height, column = count(element, "rows-repeated"), 0
             for cell in element:
-                width = int(cell.get(table + "number-columns-repeated", 1))
+                width = count(cell, "columns-repeated")
                 if office + "value-type" in cell.attrib:
                     markup.add(height * width, row + height - 1, column + width - 1)
                     markup.text_bytes += height * width * sum(map(len, cell.itertext()))
                 elif table + "formula" in cell.attrib and not len(cell):
                     markup.uncalculated = markup.uncalculated or _cell_name((row, column))
-                down, across = (
-                    int(cell.get(f"{table}number-{way}-spanned", 1)) or 1 for way in ("rows", "columns")
-                )
+                down, across = count(cell, "rows-spanned"), count(cell, "columns-spanned")
                 if down * across > 1:
                     markup.merged.append(((row, column), (row + down - 1, column + across - 1)))
                 column += width

@@ -61,10 +61,8 @@ class ColumnReader:
             if not strays.any() and not (categorical and _are_codes(texts, numbers)):
                 if others := self._other_units(numbers, None):
                     first = quote(texts[units_of(texts).index(self.unit)])
-                    raise ValueError(
-                        f"{self._point_at(min(others))} has another unit than {first}; "
-                        f"correct it{self.instead}"
-                    )
+                    where = self._point_at(min(others))
+                    raise ValueError(f"{where} has another unit than {first}; correct it{self.instead}")
                 return self._per_row(numbers, Kind.NUMBER)
             if not categorical:
                 self._refuse_strays(~np.isnan(numbers), strays, Kind.NUMBER)
@@ -259,10 +257,8 @@ class ModelColumnReader(ColumnReader):
             i: f"is not {wanted}, as the model expects; give {self._advice(texts[i], kind)}"
             for i in np.flatnonzero(strays).tolist()
         }
-        others = (
-            self._other_units(values, unit if schema.checks_units else None) if read == self._numbers else {}
-        )
-        for i, other in others.items():
+        expected = unit if schema.checks_units else None
+        for i, other in self._other_units(values, expected).items() if read == self._numbers else ():
             now, then = (f"the unit {sign}" if sign else "no unit" for sign in (other, self.unit))
             faults[i] = f"has {now}, but in training the column had {then}; write it as it was then"
         said = {i: f"{quote(column.words[i].strip())} in {self.title} {fault}" for i, fault in faults.items()}

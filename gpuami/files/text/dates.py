@@ -7,6 +7,7 @@ guess the order of day and month value by value.
 import datetime as dt
 import re
 from collections.abc import Callable, Collection
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -23,8 +24,8 @@ MONTH_NAMES = "january february march april may june july august september octob
 _MONTHS = {name[:n]: str(i) for i, name in enumerate(MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
 _NAME = "|".join(_MONTHS)
 # RFC 2822's and central Europe's. Most other abbreviations stand for several zones.
-_ZONES = {"z": "", "utc": "", "gmt": "", "cet": "+01", "cest": "+02", "edt": "-04", "est": "-05"}
-_ZONES |= {"cdt": "-05", "cst": "-06", "mdt": "-06", "mst": "-07", "pdt": "-07", "pst": "-08"}
+ZONES = {"z": "", "utc": "", "gmt": "", "cet": "+01", "cest": "+02", "edt": "-04", "est": "-05"}
+ZONES |= {"cdt": "-05", "cst": "-06", "mdt": "-06", "mst": "-07", "pdt": "-07", "pst": "-08"}
 _YEAR, _MONTH = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])"
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
@@ -36,7 +37,7 @@ _DATE = re.compile(
     rf"|(?P<mdy>(?:{_NAME})\.?[- /]\d\d?(?:st|nd|rd|th)?,?[- /](?:\d\d){{1,2}})"
     rf"|(?P<ym>{_YEAR}[-/](?:{_MONTH}|{_NAME}))|(?P<my>(?:{_MONTH}[-/]|(?:{_NAME})\.?[- /]){_YEAR}))"
     r"(?:(?:[t:]|,? +)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?|(?= ?[ap]m)) ?(?P<half>[ap]m)?"
-    rf" ?(?:(?P<named>{'|'.join(_ZONES)})|(?:utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?))?)?",
+    rf" ?(?:(?P<named>{'|'.join(ZONES)})|(?:utc|gmt)?(?P<zone>[+-]\d\d(?::?\d\d)?))?)?",
     re.IGNORECASE | re.ASCII,
 )
 # Forms that are rearranged to fit `_DATE`: C's Thu Jan  5 10:00:00 2023, and 20230105T100000.
@@ -135,7 +136,7 @@ def _to_iso(text: str, order: str, century: Century) -> str:
     hour = int(match["hour"])
     if match["half"]:
         hour = hour % 12 + 12 * (match["half"].lower() == "pm")
-    zone = match["zone"] or _ZONES[(match["named"] or "z").lower()]
+    zone = match["zone"] or ZONES[(match["named"] or "z").lower()]
     return f"{day}T{hour:02}{match['rest'].replace(',', '.') or ':00'}{zone}"
 
 
@@ -187,26 +188,22 @@ class DateReader:
 
     def _read(self, texts: list[str], order: str) -> tuple[Dates, set[int]]:
         """The dates in that order, and their two-digit years."""
-        met: dict[int, int] = {}
+        met = set[int]()
 
+        @cache
         def century(short: int) -> int:
-            if short not in met:
-                met[short] = self._year_near_training(short) or _from(
-                    self._first_year or _POSIX_FIRST_YEAR, short
-                )
-            return met[short]
+            met.add(short)
+            return self._year_near_training(short) or _from(self._first_year or _POSIX_FIRST_YEAR, short)
 
-        return _to_dates(texts, order, century), set(met)
+        return _to_dates(texts, order, century), met
 
     def _year_near_training(self, short: int) -> int | None:
         """The year with those last digits that is clearly nearest to the years of training, if one is."""
         if self._first_year or not self._trained_years:
             return None
         first, last = self._trained_years
-        before = _from(first - 99, short)
-        (near, year), (far, _), _ = sorted(
-            (max(first - y, y - last, 0), y) for y in range(before, before + 201, 100)
-        )
+        years = (_from(first - 99, short) + 100 * i for i in range(3))
+        (near, year), (far, _), _ = sorted((max(first - y, y - last, 0), y) for y in years)
         return year if 2 * near < far else None
 
     def _check_century(self, dates: Dates, short_years: set[int], point_at: PointAt) -> None:
@@ -223,10 +220,10 @@ class DateReader:
                     "training assumed for two digits; train again with --first-year"
                 )
         unclear = [short for short in short_years if self._year_near_training(short) is None]
-        if not self._trained_years:  # the one that is nearest to the cut
-            unclear = sorted(unclear, key=lambda short: abs(short - 68.4))[
-                : _straddles_centuries(self.short_years)
-            ]
+        if unclear and not self._trained_years:  # the one that is nearest to the cut
+            unclear = [min(unclear, key=lambda year: abs(year - 68.4))] * _straddles_centuries(
+                self.short_years
+            )
         if unclear and not self._first_year:
             value = int((known & np.isin(years % 100, unclear)).argmax())
             raise ValueError(

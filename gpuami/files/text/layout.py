@@ -3,11 +3,11 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuami.data.phrases import quote
 from gpuami.data.schema import Schema
@@ -20,6 +20,7 @@ from gpuami.files.text.numerals import NO_NUMBER, find_decimal, is_number, is_pl
 
 # Ties go to the earlier: in `1,5;2,5` the commas are decimal marks.
 _DELIMITERS = ("\t", ";", ",", "|")
+_FIRST_LABELS = {0, *range(1900, 2100)}  # of columns that are named by numbers or years
 _VOTING_COLUMNS = 200  # from each end of a wide table
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
@@ -57,11 +58,14 @@ class Layout:
     notes: list[str]
 
 
+def _split(lines: Iterable[str], delimiter: str) -> Any:
+    spaced = (line.replace("\t", " ").strip() + "\n" for line in lines) if delimiter == WHITESPACE else lines
+    return csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
+
+
 def records(lines: list[str], delimiter: str) -> Iterator[Record]:
     """Split lines as pandas does, leaving out the blank ones."""
-    spaced = (line.replace("\t", " ").strip() + "\n" for line in lines) if delimiter == WHITESPACE else lines
-    reader = csv.reader(spaced, delimiter=delimiter, skipinitialspace=True)
-    start = 0
+    reader, start = _split(lines, delimiter), 0
     for cells in reader:
         if len(cells) > 1 or lines[start].strip(" \t\n"):
             yield Record(start, reader.line_num, cells)
@@ -75,10 +79,10 @@ def find_layout(lines: Lines, options: ReadOptions, schema: Schema | None) -> La
         delimiter = delimiter or hint[1]
         lines.drop(1)
     delimiter = delimiter or _find_delimiter(lines.head)
-    rows = [row._replace(cells=list(map(str.strip, row.cells))) for row in records(lines.head, delimiter)]
+    rows = [Record(a, b, list(map(str.strip, cells))) for a, b, cells in records(lines.head, delimiter)]
     if not (filled := [row for row in rows if any(row.cells)] or rows):
         raise ValueError("the file has no data rows")
-    check_width(width := _usual_width(filled)[0])
+    check_width(width := _usual_width(row.cells for row in filled)[0])
     judge = _HeaderJudge(options, schema)
     n_titles = 0 if options.skip_rows is not None else _count_titles(filled, width, judge)
     titles, (first, *body) = filled[:n_titles], filled[n_titles:]
@@ -132,19 +136,17 @@ def _quotes_all_text(lines: list[str], delimiter: str) -> bool:
     return all(is_number(cell) or is_date(cell) for cell in cells)
 
 
-def _usual_width(rows: list[Record]) -> tuple[int, int]:
+def _usual_width(rows: Iterable[list[str]]) -> tuple[int, int]:
     """The commonest number of cells, and how many rows have it. Ties go to the wider."""
-    counts = Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: item[::-1], default=(1, 0))
+    return max(Counter(map(len, rows)).items(), key=lambda item: item[::-1], default=(1, 0))
 
 
 def _find_delimiter(head: list[str]) -> str:
     """The delimiter that cuts the most lines into one number of cells."""
+    text = "".join(head := [line for line in head if line.strip(" \n")])
 
     def fit(delimiter: str) -> int:
-        if delimiter != WHITESPACE and not any(delimiter in line for line in head):
-            return 0
-        width, count = _usual_width(list(records(head, delimiter)))
+        width, count = _usual_width(_split(head, delimiter) if delimiter in text + WHITESPACE else ())
         return count if width > 1 else 0
 
     fits = {delimiter: fit(delimiter) for delimiter in _DELIMITERS}
@@ -184,12 +186,13 @@ class _HeaderJudge:
         self._given = {name_key(str(name)) for name in given if name and not is_number(str(name))}
         self._schema = schema
         self._gaps = NO_NUMBER | {marker.lower() for marker in options.missing}
-        self._is_number, self._is_date = cache(is_number), cache(is_date)
+        self._is_number = cache(is_number)
 
-    def _count_values(self, cells: list[str]) -> int:
+    def _count_values(self, cells: Iterable[str]) -> int:
         """How many are numbers or dates."""
-        pairs = zip(cells, shapes(cells), strict=False)
-        return sum(self._is_number(shape) or self._is_date(cell) for cell, shape in pairs)
+        counts = Counter(cells)
+        pairs = zip(counts.items(), shapes(counts), strict=False)
+        return sum(n for (cell, n), shape in pairs if self._is_number(shape) or is_date(cell))
 
     def is_header(self, first: list[str], body: list[list[str]], width: int) -> bool | None:
         """None if the evidence is divided."""
@@ -203,19 +206,19 @@ class _HeaderJudge:
         # a stranger to a column whose cells repeat, or a word that recurs below.
         words_over_values = values = strangers = regulars = 0
         for j in {*range(width)[:_VOTING_COLUMNS], *range(width)[-_VOTING_COLUMNS:]}:
-            cell = first[j]
-            below = [row[j] for row in others if row[j].lower() not in self._gaps]
-            if cell.lower() in self._gaps:
+            if (cell := first[j]).lower() in self._gaps:
                 continue
+            counts = Counter([row[j] for row in others])
+            below = Counter({text: n for text, n in counts.items() if text.lower() not in self._gaps})
             values_below = self._count_values(below)
             if self._count_values([cell]) and (values_below or not below):
                 values += 1
             elif cell in below:
                 regulars += 1
-            elif 2 * values_below > len(below):
+            elif 2 * values_below > below.total():
                 words_over_values += 1
             else:
-                strangers += _repeats(below)
+                strangers += 2 * len(below) <= below.total() > 0
         if words_over_values > values or (values and not regulars and _is_axis(first, body)):
             return True
         if words_over_values:
@@ -235,26 +238,18 @@ class _HeaderJudge:
         return bool(self._given & cells or (names and names <= cells) or 2 * len(words) > len(names) > 0)
 
 
-def _repeats(column: list[str]) -> bool:
-    """Whether the cells repeat so much that one more cell of the column would most likely be among them."""
-    return 2 * len(set(column)) <= len(column) > 0
-
-
 def _is_axis(first: list[str], body: list[list[str]]) -> bool:
     """Whether the numbers in a row label the columns, as 0, 1, 2 or years or wavelengths do."""
 
     def steps(cells: list[str]) -> list[float]:
-        numbers = [number for number in map(to_number, cells) if number is not None]
-        return [b - a for a, b in pairwise(numbers)]
+        return [b - a for a, b in pairwise(number for number in map(to_number, cells) if number is not None)]
 
     def direction(steps: list[float]) -> int:
         return all(step > 0 for step in steps) - all(step < 0 for step in steps)
 
     own = steps(first)
     # pandas leaves the cell above its index empty.
-    counts_off = set(own) == {1} and (
-        len(own) >= 3 or to_number(first[0] or first[1]) in (0, *range(1900, 2100))
-    )
+    counts_off = set(own) == {1} and (len(own) >= 3 or to_number(first[0] or first[1]) in _FIRST_LABELS)
     if not body or not (counts_off or (len(own) >= 9 and direction(own))):
         return False
     alike = sum(direction(steps(row)) == direction(own) for row in body[:10])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, TypeVar
 
+import numpy as np
 from xopen import xopen
 
 from gpuami.devices.host import available_memory
@@ -34,7 +35,8 @@ class TextBlock(NamedTuple):
         return io.StringIO(self.text).readlines()  # str.splitlines would also split at form feeds
 
     def line_at(self, position: int) -> int:
-        return self.first_line + self.text.count("\n", 0, position)
+        codes = np.frombuffer(self.text[:position].encode(), np.uint8)  # several times as fast as `str.count`
+        return self.first_line + int(np.count_nonzero(codes == ord("\n")))
 
 
 class Lines:
@@ -48,7 +50,6 @@ class Lines:
         self._stream, self._packed = stream, packed
         self.first_line = 1 + skip  # the number of head[0] in the file
         self.head: list[str] = []
-        self.end_mark = ""  # how the format's last line starts, if it has such a line
         while skip and _read_lines(stream, 0):
             skip -= 1
         self.look_ahead(MIN_HEAD_LINES)
@@ -61,9 +62,9 @@ class Lines:
         while len(self.head) < least or (len(self.head) < HEAD_LINES and size < HEAD_CHARACTERS):
             if not (line := _read_lines(self._stream, 0)):
                 break
-            _refuse_nul(TextBlock(self.first_line + len(self.head), line))
             self.head.append(line if self.head else line.removeprefix("\ufeff"))
             check_memory((size := size + len(line)) * _BYTES_PER_SPLIT_CHARACTER, "its first lines")
+        _refuse_nul(TextBlock(self.first_line, "".join(self.head)))
 
     def drop(self, count: int) -> None:
         """Leave the first `count` lines of `head` out of `blocks`."""
@@ -89,12 +90,6 @@ class Lines:
                         f"it expands beyond the limit of {MAX_EXPANSION} times its size; "
                         "if it really is that large, unpack it"
                     )
-        if self.end_mark:
-            if not held or self.end_mark not in (last := held.pop()).text:
-                raise ValueError(f"it does not end with {self.end_mark}; if it is not cut off, add that line")
-            held.append(
-                last._replace(text=last.text[: last.text.rfind("\n", 0, last.text.find(self.end_mark)) + 1])
-            )
         yield from held
 
 
@@ -147,15 +142,17 @@ def decompress(file: Any, stack: ExitStack) -> Any:
 
 def _read_lines(stream: IO[str], characters: int) -> str:
     """So many characters, and the rest of the line after them."""
-    with parsing("compressed"):
-        try:
-            start, rest = stream.read(characters), stream.readline(MAX_LINE)
-        except UnicodeDecodeError as error:
-            near = bytes(error.object[max(error.start - 12, 0) : error.end + 4])
-            raise DamagedFileError(
-                f"not {error.encoding} text near {near!r}; give its --encoding (such as cp1252 or utf-16), "
-                "or --input-format if it is binary"
-            ) from None
+    try:
+        start, rest = stream.read(characters), stream.readline(MAX_LINE)
+    except UnicodeDecodeError as error:
+        near = bytes(error.object[max(error.start - 12, 0) : error.end + 4])
+        raise DamagedFileError(
+            f"not {error.encoding} text near {near!r}; give its --encoding (such as cp1252 or utf-16), "
+            "or --input-format if it is binary"
+        ) from None
+    except Exception:
+        with parsing("compressed"):  # entering this for every line would cost more than reading it
+            raise
     if len(rest) == MAX_LINE:
         raise ValueError(f"a line is longer than the limit of {MAX_LINE:,} characters")
     text = start + rest
