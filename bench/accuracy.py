@@ -1,7 +1,7 @@
 """Accuracy and size on real tables: python -m bench.accuracy FOLDER [STUDY] [--seeds 2 3 4 5]
 
 FOLDER holds NAME.csv.gz with the label in a column `class`, and an index.json that lists each table
-as {"name": ..., "categorical": [...]}. Only empty cells are missing.
+as {"name": ..., "categorical": [...]}. Only empty cells are missing. With no index, it holds .npz files.
 """
 
 import argparse
@@ -36,6 +36,14 @@ def tables(folder: Path, only: Collection[str] = ()) -> Iterator[Table]:
         y = pd.factorize(frame.pop("class"), sort=True)[0]
         schema, X = learn_table(frame, entry["categorical"])
         yield entry["name"], np.ascontiguousarray(X, np.float64), y, schema.categorical
+
+
+def wide_tables(folder: Path) -> Iterator[Table]:
+    """The arrays `X` and `y` of each .npz file that has them."""
+    for path in sorted(folder.glob("*.npz")):
+        if "X" in (arrays := np.load(path)):
+            X, y = arrays["X"].astype(np.float32), pd.factorize(arrays["y"].ravel(), sort=True)[0]
+            yield path.stem, X, y, np.zeros(X.shape[1], bool)
 
 
 def one_hot(X: Any, categorical: Any) -> Any:
@@ -91,7 +99,7 @@ def compare(folder: Path, seeds: list[int], models: dict[str, Any]) -> Any:
         row(name, *(f"{right:.2f}" + f" ({size:,.1f})" * (not np.isnan(size)) for right, size in results))
 
     everything = []
-    for name, X, y, categorical in tables(folder):
+    for name, X, y, categorical in (tables if (folder / "index.json").exists() else wide_tables)(folder):
         everything.append(
             [cross_validate(*as_taken(model, X, categorical), y, seeds, leaves) for model in models.values()]
         )

@@ -76,22 +76,28 @@ def compare(
             row(name, "", "", f"{ratio:.2f}x", f"{least:.2g}x" + " (missed)" * (ratio < least))
 
 
-def real_tree(folder: Path, only: Collection[str]) -> None:
-    def sides(t: Table) -> tuple[Work, Work]:
-        return partial(tree(t.categorical).fit, t.X, t.y), partial(
-            rivals.scikit_learn_tree, t.filled, t.y, None
-        )
+def trees(t: Table, depth: int | None) -> tuple[Work, Work]:
+    ours = tree(t.categorical).set_params(max_depth=depth)
+    return partial(ours.fit, t.X, t.y), partial(rivals.scikit_learn_tree, t.filled, t.y, depth)
 
-    compare(
-        ("Default tree, categories declared", "gpuami", "scikit-learn"), tables(folder, only), sides, 3, 1
-    )
+
+def real_tree(folder: Path, only: Collection[str]) -> None:
+    titles = "Default tree, categories declared", "gpuami", "scikit-learn"
+    compare(titles, tables(folder, only), partial(trees, depth=None), 6, 1)
+
+
+def real_small_tree(folder: Path, only: Collection[str]) -> None:
+    compare(("Depth 3", "gpuami", "scikit-learn"), tables(folder, only), partial(trees, depth=3), 1)
+
+
+def forests(t: Table, rival: Callable[[Any, Any], Any]) -> tuple[Work, Work]:
+    return partial(forest([]).fit, t.filled, t.y), partial(rival, t.filled, t.y)
 
 
 def real_forest(folder: Path, only: Collection[str]) -> None:
-    def sides(t: Table) -> tuple[Work, Work]:
-        return partial(forest([]).fit, t.filled, t.y), partial(rivals.onedal_forest, t.filled, t.y)
-
-    compare(("Forest, the same numbers", "gpuami", "oneDAL"), tables(folder, only), sides, 2, 1)
+    for name, rival, target in ("oneDAL", rivals.onedal_forest, 3), ("fastforest", rivals.fast_forest, 5):
+        titles = "Forest, the same numbers", "gpuami", name
+        compare(titles, tables(folder, only), partial(forests, rival=rival), target, 1)
 
 
 def real_forest_categories(folder: Path, only: Collection[str]) -> None:
@@ -141,6 +147,6 @@ def real_forest_weights(folder: Path, only: Collection[str]) -> None:
 
 
 SECTIONS = (
-    *(real_tree, real_forest, real_forest_categories, real_predict, real_predict_categories),
+    *(real_tree, real_small_tree, real_forest, real_forest_categories, real_predict, real_predict_categories),
     *(real_text, real_tree_weights, real_forest_weights),
 )

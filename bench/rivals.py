@@ -73,6 +73,13 @@ def onedal_forest(X: Any, y: Any) -> Any:
     return RandomForestClassifier(100, n_jobs=-1, random_state=0).fit(X, y)
 
 
+def fast_forest(X: Any, y: Any) -> Any:
+    """At its defaults, but for the number of trees."""
+    from fastforest import FastForestClassifier
+
+    return FastForestClassifier(100, seed=0).fit(X, y)
+
+
 # For each rival: a fit of (X, y, depth), and how to count its nodes afterwards.
 FITS: dict[str, tuple[Callable[[Any, Any, Any], Any], Callable[[Any], int]]] = {
     "XGBoost": (lambda X, y, depth: xgboost_round(xgboost_matrix(X, y), bins_for(X), depth), xgboost_nodes),

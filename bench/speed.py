@@ -127,7 +127,15 @@ def trees() -> None:
         "AID3 of depth 5 on `wide`",
         with_nodes(ours),
         f"our depth 8, {base}",
-        *at_most(ours.seconds / base.seconds, 1.5),
+        *at_most(ours.seconds / base.seconds, 1.2),
+    )
+    X, y = generate("small", (10_000, 20))
+    ours, base = (warm(partial(real.tree([]).set_params(max_depth=depth).fit, X, y)) for depth in (6, 7))
+    row(
+        "Default tree of depth 6, 10,000 x 20",
+        ours,
+        f"depth 7, {base}",
+        *at_most(ours.seconds / base.seconds, 4),
     )
     for kind in FIT_TARGETS:
         ours, base = fit(*table(kind)), fit(*table(kind), criterion="gain")
@@ -207,11 +215,11 @@ def many_categories() -> None:
     X, y = access_requests()
     (ours, shown), theirs = forest_fit(X, y, list(range(9))), warm(partial(rivals.onedal_forest, X, y))
     task = "Forest of 100 trees, 30,000 x 9 with 70 to 7,000 categories"
-    row(task, shown, f"oneDAL on codes, {theirs}", *speed_up(ours, theirs, 0.5))
+    row(task, shown, f"oneDAL on codes, {theirs}", *speed_up(ours, theirs, 2))
     with tempfile.TemporaryDirectory() as folder:
         ours.result.save(path := Path(folder, "model"))
         size = path.stat().st_size / 1e6
-    row("Its saved file", f"{size:.1f} MB", "", "", "under 50 MB" + " (missed)" * (size >= 50))
+    row("Its saved file", f"{size:.1f} MB", "", "", "under 10 MB" + " (missed)" * (size >= 10))
 
 
 def process(*arguments: str) -> Timed:

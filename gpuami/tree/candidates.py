@@ -48,7 +48,8 @@ def candidates(
     if not len(node):
         return np.arange(n), greedy
     column, least = order[node, place], level.objective.min_samples_leaf
-    even = [engine.splits_of(level.with_least_leaf(least, share), node, column) for share in SMALLER_CHILD]
+    shares = SMALLER_CHILD if n_singles >= LEADING_COLUMNS or pair_work.any() else ()
+    even = [engine.splits_of(level.with_least_leaf(least, share), node, column) for share in shares]
     records = np.concatenate([greedy, best[node, column], *even])
     kind = np.concatenate([np.zeros(n, np.int8), *[tried[node, column]] * (1 + len(even))])
     node = np.concatenate([np.arange(n), *[node] * (1 + len(even))])

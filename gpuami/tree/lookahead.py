@@ -32,6 +32,7 @@ CLASSES_PER_VISIT = 32  # scoring slows with more classes, so a row counts once 
 PAIR_WORK_PER_CELL = 64
 PAIR_WORK = 1 << 20, 1 << 27  # the least and the most for any node
 HORIZON = 4  # levels of a candidate's subtree
+FEW_SINGLES = 3  # are tried, unasked, in a tree that may be larger than that: more gain it little
 RIGHT_ROW = 6.0  # nats that a small tree of balanced classes is credited for each row that it gets right
 # A node is *stuck* if it has so many rows and this share of the root's entropy, and its best split beats
 # what chance would give by no more than this many nats.
@@ -65,7 +66,9 @@ def grow_ahead(builder: Builder, root: Level, progress: Progress | None) -> Tree
     if not (tries_singles or tries_pairs):
         return tree
     valuation.min_worth = max(valuation.min_worth, min_worth)
-    stepper = Lookahead(builder, valuation, float(root.entropies[0]), tries_singles)
+    is_thorough = params.most_leaves <= 2**HORIZON or params.lookahead != "auto"
+    most_singles = (LEVEL_WORK if is_thorough else FEW_SINGLES) * tries_singles
+    stepper = Lookahead(builder, valuation, float(root.entropies[0]), most_singles)
     ahead = grow(engine, root, stepper=stepper)
     if not stepper.has_differed:
         return tree
@@ -142,7 +145,7 @@ class Lookahead:
 
     Attributes:
         root_entropy: As `Level.entropies` gives it.
-        tries_singles: Whether every node tries its best columns. Stuck nodes try pairs in any case.
+        most_singles: The splits of its best columns that every node may try. Stuck ones try pairs too.
         active_parents: The nodes of the last level whose children may look ahead; None before the root.
         has_differed: Whether any node has taken another split than the greedy one.
     """
@@ -150,7 +153,7 @@ class Lookahead:
     builder: Builder
     valuation: Valuation
     root_entropy: float
-    tries_singles: bool
+    most_singles: int
     active_parents: set[int] | None = None
     has_differed: bool = False
 
@@ -164,7 +167,7 @@ class Lookahead:
         horizon = min(engine.plan.limits.max_depth - depth, HORIZON)
         visits = rows * -(-level.n_classes // CLASSES_PER_VISIT)
         affordable = LEVEL_WORK // max(int(visits @ is_active) * d * horizon, 1)
-        n_singles = max(affordable - 1, 0) * self.tries_singles
+        n_singles = min(max(affordable - 1, 0), self.most_singles)
         if not n_singles:
             is_active &= is_stuck(rows, share, 0.0, d) & (horizon > 1)
         if not is_active.any():

@@ -16,7 +16,7 @@ from gpuami.rules.stopping import Limits
 from gpuami.scoring.evaluator import AVERAGES, CRITERIA, check_choice
 
 DEFAULT_SHARE = 0.8  # of the rows, that a forest's tree draws
-SMALL_DEPTH, SMALL_LEAVES = 6, 64  # the largest limits under which a tree counts as small
+SMALL_LEAVES = 64  # the most that a tree's limits may allow, for it to count as small
 LOWEST_ODDS = 4
 SKLEARN_CRITERIA = {"entropy": "gain", "log_loss": "gain"}
 
@@ -92,8 +92,12 @@ class TreeParams:
         return Plan(self.limits, draws, searches_subsets, self.by_gain_ratio)
 
     @property
+    def most_leaves(self) -> int:
+        return min(2 ** min(self.limits.max_depth, 31), self.max_leaf_nodes or MOST_ROWS)
+
+    @property
     def is_small(self) -> bool:
-        return self.limits.max_depth <= SMALL_DEPTH or (self.max_leaf_nodes or math.inf) <= SMALL_LEAVES
+        return self.most_leaves <= SMALL_LEAVES
 
     @property
     def looks_ahead(self) -> bool:
