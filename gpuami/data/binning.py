@@ -91,7 +91,7 @@ def bin_shared(
     """The matrix with the same edges for every column, or None if it holds another value."""
     d = len(split_types)
 
-    def under(edges: NDArray[np.float64], blocks: list[Block]) -> BinnedMatrix:
+    def under(edges: Array, blocks: list[Block]) -> BinnedMatrix:
         size = np.full(d, len(edges))
         bins = BinEdges(edges, np.zeros(d, np.int64), size, size.copy())
         return BinnedMatrix(device, matrix, bins, np.ones(d, bool), split_types, blocks)

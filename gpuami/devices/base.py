@@ -29,7 +29,11 @@ R = TypeVar("R")
 
 def is_sparse(X: Any) -> bool:
     """Asks SciPy only if it is already loaded."""
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+    return (
+        type(X) is not np.ndarray
+        and "scipy.sparse" in sys.modules
+        and sys.modules["scipy.sparse"].issparse(X)
+    )
 
 
 def stored(matrix: Matrix) -> Csr:

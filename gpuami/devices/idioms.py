@@ -37,7 +37,8 @@ def bits(n_values: int) -> int:
 
 def read_only(array: NDArray[Any], dtype: Any = None) -> NDArray[Any]:
     """Kernels are compiled for each kind of array, so one from outside is made contiguous and read-only."""
-    view = np.require(array, dtype, ["C", "A"]).view()
+    view = np.asarray(array, dtype, "C")
+    view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
 

@@ -101,6 +101,13 @@ class Trees:
         """How many classes reach each node."""
         return lengths(self.count_first)
 
+    @cached_property
+    def tested(self) -> NDArray[np.intp]:
+        """The columns that some node tests, ascending."""
+        if self.column.max(initial=0) > 8 * self.n_nodes:
+            return np.unique(self.column)[1:].astype(np.intp)
+        return np.bincount(self.column - LEAF)[1:].nonzero()[0]
+
     @property
     def branch_columns(self) -> NDArray[np.int32]:
         """The column that each branch tests."""

@@ -38,11 +38,13 @@ def sum_errors(trial: Trial, limits: Array, errors: Array, squares: Array, produ
             for at in range(len(limits) if node >= 0 else 0):
                 while trial.parent[node] >= 0 and trial.sizes[trial.parent[node]] < limits[at]:
                     node = trial.parent[node]
-                for label in range(errors.shape[1]):
-                    error = (label == trial.labels[row]) - trial.shares[node, label]
-                    errors[at, label] += error
-                    squares[at] += trial.weights[row] * error * error
+                own, summed, square = trial.shares[node], errors[at], 0.0
+                for label in range(len(own)):
+                    error = (label == trial.labels[row]) - own[label]
+                    summed[label], square = summed[label] + error, square + error * error
+                squares[at] += trial.weights[row] * square
         for at in range(len(limits)):
-            for label in range(errors.shape[1]):
-                products[at] += trial.weights[row] * errors[at, label] * errors[at, label]
-                errors[at, label] = 0.0
+            summed, square = errors[at], 0.0
+            for label in range(len(summed)):
+                summed[label], square = 0.0, square + summed[label] * summed[label]
+            products[at] += trial.weights[row] * square

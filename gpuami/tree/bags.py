@@ -37,6 +37,8 @@ class Bags:
 
     def of_strata(self, trees: slice, strata: NDArray[np.int64]) -> NDArray[np.uint64]:
         """For some trees, a bit for each position of some strata that they draw."""
+        if not self.has_repeats:
+            return self.host.draw_rows(self.keys[trees], self.n_positions, self.n_drawn).take(strata, axis=1)
         return drawn_rows(self.keys[trees, None], strata, self.n_positions, self.n_drawn)
 
     @cached_property

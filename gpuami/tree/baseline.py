@@ -159,13 +159,15 @@ def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], N
             # A value that the sample has once stands for others that it lacks.
             np.add.at(baseline.n_others, owner, is_other * np.where(is_single, len(rows) // n, 1))
     baseline.shares[:] = counts / n
-    return trimmed(replace(model, baseline=replace(baseline, n_sampled=n)))
+    return trimmed(model, replace(baseline, n_sampled=n))
 
 
-def trimmed(model: Model) -> Model:
+def trimmed(model: Model, baseline: Baseline | None = None) -> Model:
     """The model with a baseline, and with only the words and other facts that prediction needs."""
     schema, trees, columns = model.schema.only(model.columns), model.trees, model.columns
-    baseline = model.baseline or blank_baseline(model)
+    baseline = baseline or model.baseline or blank_baseline(model)
+    if not any(schema.vocabularies.values()):
+        return replace(model, schema=schema, baseline=baseline)
     categories, n_others = baseline.categories.copy(), baseline.n_others.copy()
     first, renumbered = baseline.first_category, {}
     for column, words in schema.vocabularies.items():

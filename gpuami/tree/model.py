@@ -115,15 +115,10 @@ class Model:
         """What prediction has built from the trees, and can use again."""
         return {}
 
-    @cached_property
+    @property
     def columns(self) -> NDArray[np.intp]:
         """The positions of the columns that some node tests, ascending."""
-        column, n_columns = self.trees.column, self.schema.n_columns
-        if n_columns > 8 * len(column):
-            return np.unique(column)[1:].astype(np.intp)
-        is_tested = np.zeros(n_columns + 1, bool)  # the last is for leaves
-        is_tested.put(column, True)
-        return np.flatnonzero(is_tested[:-1])
+        return self.trees.tested
 
     @property
     def smoothing(self) -> Smoothing:

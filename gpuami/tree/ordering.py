@@ -59,9 +59,9 @@ def prepare(training: TrainingSet, device: Device, matrix: Matrix) -> Prepared:
         cells = read_cells(matrix, slice(None), np.array([column]))[:, 0]
         codes = positions_among(values, cells)
         by_fold = category_ranks(host, training, codes[training.rows], len(values))
-        out[:], out[training.rows] = by_fold[codes, N_FOLDS], by_fold[codes[training.rows], training.fold]
+        out[:], out[training.rows] = by_fold[N_FOLDS, codes], by_fold[training.fold, codes[training.rows]]
         out[cells != cells] = np.nan
-        orders[column] = Order(values, by_fold[:-1, N_FOLDS], int(by_fold[-1, N_FOLDS]))
+        orders[column] = Order(values, by_fold[N_FOLDS, :-1], int(by_fold[N_FOLDS, -1]))
     # Within one category, a higher rank means that the row's own fold has fewer of the second class.
     # No cut may learn that.
     direction = training.direction.copy()
@@ -110,28 +110,30 @@ def by_folds(training: TrainingSet, matrix: Matrix) -> tuple[TrainingSet, Matrix
 def category_ranks(
     host: Host, training: TrainingSet, category: NDArray[np.intp], n_values: int
 ) -> NDArray[np.int32]:
-    """For each category and then for an unseen one, its rank without each fold, and then with all of them."""
-    weighting, labels, fold = training.weighting, training.labels, training.fold
-    assert fold is not None
+    """Without each fold and then with all of them, the rank of each category and then of an unseen one."""
+    weighting, labels, fold = training.weighting, training.labels, np.asarray(training.fold, np.intp)
     n_classes, n_rows, frequency, amounts = int(labels.max()) + 1, len(labels), None, None
     if weighting is not None:
         frequency, n_rows = weighting.frequency[training.rows], weighting.n_rows
         amounts = weighting.weight[training.rows] * frequency
     cells, cell = factorize_sorted(category * n_classes + labels)
 
-    def without_each_fold(owner: NDArray[Any], size: int, added: NDArray[np.int64] | None) -> Floats:
-        own = np.bincount(owner * (N_FOLDS + 1) + fold, added, size * (N_FOLDS + 1)).reshape(size, -1)
-        return own.sum(axis=1, keepdims=True) - own
+    def without_each_fold(owner: Any, size: int, added: Any) -> Floats:
+        own = np.bincount(owner + size * fold, added, size * (N_FOLDS + 1)).reshape(-1, size)
+        return own.sum(axis=0) - own
 
     rows, totals = without_each_fold(category, n_values + 1, frequency), np.bincount(labels, amounts)
-    in_fold = (rows[:-1, N_FOLDS:] - rows[:-1, :N_FOLDS]).ravel()
-    rows[-1] = 0
+    in_fold, rows[:, -1] = (rows[N_FOLDS, :-1] - rows[:N_FOLDS, :-1]).ravel(), 0
     value, label = np.divmod(cells, n_classes)
-    weights = without_each_fold(cell, len(cells), amounts) * (rows[value] >= FEWEST_ROWS)
-    places = class_places(host, value, label, weights[:, N_FOLDS], totals.astype(np.int64))
+    weights = without_each_fold(cell, len(cells), amounts) * (rows[:, value] >= FEWEST_ROWS)
+    places = class_places(host, value, label, weights[N_FOLDS], totals.astype(np.int64))
     prior = totals * np.float64(PSEUDO_ROWS / n_rows)
-    keys = sort_keys(value, label, weights, prior, places, n_values + 1)
-    return rank_edges(keys[:-1, :N_FOLDS].ravel(), in_fold, n_classes).searchsorted(keys).astype(np.int32)
+    fold, at = weights.nonzero()
+    keys = sort_keys(
+        fold * (n_values + 1) + value[at], label[at], weights[fold, at], prior, places, rows.size
+    )
+    keys = keys.reshape(rows.shape)
+    return rank_edges(keys[:N_FOLDS, :-1].ravel(), in_fold, n_classes).searchsorted(keys).astype(np.int32)
 
 
 def class_places(
@@ -161,19 +163,16 @@ def sort_keys(
 ) -> Floats:
     """Categories go by their likeliest class, and then by their mean place: with two classes, by rate.
 
-    One direction alone could not keep many classes apart. `weights` has a row for each cell.
+    One direction alone could not keep many classes apart. The first three arrays are by cell.
     """
-    keys = np.empty((n_values, weights.shape[1]))
+    placed, total = (np.bincount(value, weights * factor, n_values) for factor in (places[label], 1))
+    mean_place = (placed + np.sum(prior * places)) / (total + prior.sum())
     position, first = places.argsort(kind="stable").argsort(), run_starts(np, value)[:-1]
-    for own, out in zip(weights.T, keys.T, strict=True):
-        sums = (np.bincount(value, own * factor, n_values) for factor in (places[label], 1))
-        out[:] = (next(sums) + np.sum(prior * places)) / (next(sums) + prior.sum()) / 2
-        most, likeliest = np.full(n_values, prior.max()), np.full(n_values, position[prior.argmax()])
-        most[value[first]] = np.maximum(np.maximum.reduceat(own + prior[label], first), prior.max())
-        wins = (own + prior[label] == most[value]) & (own > 0)
-        likeliest[value[wins]] = position[label[wins]]
-        out += likeliest
-    return keys
+    most, likeliest = np.full(n_values, prior.max()), np.full(n_values, position[prior.argmax()])
+    most[value[first]] = np.maximum(np.maximum.reduceat(weights + prior[label], first), prior.max())
+    wins = weights + prior[label] == most[value]
+    likeliest[value[wins]] = position[label[wins]]
+    return likeliest + mean_place / 2
 
 
 def rank_edges(keys: Floats, rows: Floats, n_classes: int) -> Floats:

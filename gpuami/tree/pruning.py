@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuami.devices.base import Host
 from gpuami.devices.editing import keep_splits
 from gpuami.devices.trees import Trees
-from gpuami.rules.common import LEAF
+from gpuami.rules.common import LEAF, Array
 from gpuami.rules.pruning import cut_back
 from gpuami.tree.params import TreeParams
 from gpuami.tree.weighting import evidence_of_splits, search_scales
@@ -45,7 +45,7 @@ def prune(tree: Trees, params: TreeParams, host: Host) -> Trees:
     )
     sure = BEYOND_DOUBT * tree.balance**2
 
-    def kept(surplus: NDArray[np.float64], errors: NDArray[np.float64]) -> NDArray[np.bool_]:
+    def kept(surplus: Array, errors: Array) -> Array:
         splits = tree.column != LEAF
         host.run(cut_back, tree.parent, surplus, errors, sure, np.zeros(3 * tree.n_nodes), splits)
         return splits

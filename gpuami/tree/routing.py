@@ -64,7 +64,7 @@ def route(
         votes = Votes(sums if is_tabled else NO_SHARES, in_bag[trees])
         found = device.route(matrix, packed, n_wanted if is_tabled or not is_forest else n_trees, votes)
         if root:
-            np.add(found, root, out=found, where=found >= 0)
+            found += (found >= 0) * np.int32(root)
         if is_forest and not is_tabled:
             [sums] = device.send(_add_votes(model, found, device.fetch(sums), in_bag.size > 0))
         ends.append(found[:n_wanted])

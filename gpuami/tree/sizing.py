@@ -15,7 +15,7 @@ from gpuami.tree.routing import MOST_BATCH_BYTES, route
 N_TRIAL_TREES = 12
 FEWEST_ROWS = 200  # with fewer, the choice is noise
 TOLERANCE = 0.003  # of the best score, within which the smaller forest is taken
-MOST_STRATA = 256  # of rows that judge the trial trees
+MOST_STRATA = 512  # of the rows that judge the trial trees, times the classes
 
 
 def can_size(model: Model, bags: Bags) -> bool:
@@ -27,7 +27,7 @@ def best_size(trial: Model, binned: BinnedMatrix, bags: Bags) -> int:
     """The limit under which the whole forest should have the least Brier score on unseen rows."""
     device, trees, params = binned.device, trial.trees, bags.training.params
     limits = 2 * 4 ** np.arange(max(bags.n_drawn.bit_length() - 2, 2) // 2)
-    strata = sample_rows(-(-bags.n_positions // STRATUM), MOST_STRATA)
+    strata = sample_rows(-(-bags.n_positions // STRATUM), MOST_STRATA // len(trial.classes))
     positions = (STRATUM * strata[:, None] + np.arange(STRATUM)).ravel()
     rows = bags.training.listed[positions[positions < bags.n_positions]]
     labels, weights = bags.labels[rows], bags.weighting.weight[rows].astype(np.float64)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuami.data.binning import carry_over
 from gpuami.data.sparse import drop_empty_columns
@@ -13,7 +12,7 @@ from gpuami.devices.base import Matrix
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
-from gpuami.rules.common import LEAF
+from gpuami.rules.common import LEAF, Array
 from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.pairs.node import node_planes
 from gpuami.tree.baseline import read_columns, summarised
@@ -45,8 +44,9 @@ def grow_here(
         orders = {int(used[j]): order for j, order in model.orders.items()}
         model = replace(model, trees=replace(model.trees, column=column), orders=orders)
 
-    def read(rows: NDArray[np.int32], columns: NDArray[np.intp]) -> NDArray[np.generic]:
-        return read_columns(matrix, rows, columns if used is None else used.searchsorted(columns))
+    def read(rows: Array, columns: Array) -> Array:
+        places: Array = columns if used is None else used.searchsorted(columns)
+        return read_columns(matrix, rows, places)
 
     return summarised(model, training, read)
 
@@ -59,7 +59,7 @@ def _grow(
     carry_over(budget, device)
     with device.active():
         prepared = binned, root, training, orders = prepare(training, device, matrix)
-        model = replace(model, orders=orders)
+        model = replace(model, orders=orders) if orders else model
         if model.algorithm != "forest":
             engine = open_engine(binned, training.params.plan(ColumnDraws.every_column(matrix.shape[1])))
             builder = Builder(engine, training.params, partial(node_planes, binned))

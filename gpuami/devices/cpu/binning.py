@@ -50,7 +50,7 @@ def bin_matrix(
         return alike[0], np.zeros(n_columns, bool), np.full(n_columns, alike[1])
     codes = np.empty((n_rows, n_columns), dtype)
 
-    def bin_part(part: slice) -> NDArray[np.bool_]:
+    def bin_part(part: slice) -> Array:
         flags = np.zeros((2, n_columns), bool)
         span = (
             (part.start, part.stop, 0, n_columns)
