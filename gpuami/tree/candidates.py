@@ -35,9 +35,13 @@ def candidates(
     """Distinct splits of each node, `greedy` first, and whose they are. They are in order of node.
 
     Up to `n_singles` are of the leading columns. Others are of columns that pay only as a pair, as far as a
-    node's `pair_work` operations can find them.
+    node's `pair_work` operations can find them. No pairs are tried just below a weak split, since that
+    parts the rows by chance, and its node has tried them.
     """
-    engine, n, best = builder.engine, len(level), builder.engine.every_split(level)
+    engine, n, pair_work = builder.engine, len(level), pair_work * (level.paths.n_weak == 0)
+    if not (n_singles or pair_work.any()):
+        return np.arange(n), greedy
+    best = engine.every_split(level)
     order = np.argsort(-score_key(best[..., SCORE]), axis=1, kind="stable")
     tried = np.zeros(order.shape, np.int8)
     tried[np.arange(n)[:, None], order[:, : min(LEADING_COLUMNS, n_singles + 1)]] = SINGLE * (n_singles > 0)

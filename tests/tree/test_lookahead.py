@@ -69,6 +69,14 @@ def test_pairs_are_tried_only_among_the_columns_that_the_work_allows(monkeypatch
     assert tried[0] < 3000 and all(n < 0.75 * tried[0] for n in tried[1:])
 
 
+def test_pairs_are_not_tried_again_below_a_weak_split(monkeypatch):
+    tried, search = [], candidates.best_node_pairs
+    monkeypatch.setattr(candidates, "best_node_pairs", lambda *a: tried.append(a[1].sizes[0]) or search(*a))
+    rng = np.random.default_rng(1)
+    tree().fit(rng.normal(size=(2000, 20)), rng.integers(2, size=2000))
+    assert tried == [2000]
+
+
 @pytest.mark.parametrize(("n_classes", "n_singles"), [(32, 11), (100, 2)])
 def test_many_classes_leave_work_for_fewer_candidates(monkeypatch, n_classes, n_singles):
     asked, offer = [], lookahead.candidates
