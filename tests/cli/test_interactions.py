@@ -190,3 +190,7 @@ def test_batch_runs_it(run):
 def test_mistakes_are_named(refusal, options, code, message):
     assert message in refusal(f"interactions loans.csv {options}", code)
     assert Path("loans.csv").exists()
+
+
+def test_more_than_two_classes(run):
+    assert "Tested 6 pairs" in run("interactions iris -o pairs.csv").stderr

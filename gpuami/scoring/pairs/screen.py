@@ -168,7 +168,7 @@ class PairScreen:
     def outline(self, band: Band, with_digest: bool) -> Outline:
         digest = hashlib.sha256(bytes(band.kind))
         for array in (*band.arrays, self.segments.weights, self.segments.tails) if with_digest else ():
-            digest.update(array.data)
+            digest.update(np.ascontiguousarray(array).data)
         tables = [band.margins]
         for stratum in large_strata(self.strata[self.strata >= 0]):
             tables.append(count_margins(band.bits, self.segments, self.strata == stratum))
