@@ -21,6 +21,8 @@ from gpuami.devices.memory import Budget
 from gpuami.scoring.columns import learn_packed
 from gpuami.scoring.pairs.interactions import LocalColumns, Progress, Search, find_interactions
 from gpuami.scoring.pairs.pairwise import score_here, warn_of_binned_labels
+from gpuami.scoring.pairs.screen import MOST_VALUES
+from gpuami.scoring.targets import Target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -146,6 +148,9 @@ def interactions(
     if names_columns(covariates, columns.shape[0]):
         covariates, named = None, np.unique(find_columns(list(covariates), schema, "covariates"))
     pairs = None if pairs is None else find_pairs(pairs, schema)
+    y = Target.of(y, columns.shape[0])
+    if y.classes.dtype.kind in "iu" and len(y.classes) > MOST_VALUES:
+        warnings.warn(f"y is taken as {len(y.classes)} classes. Pass a measurement as floats.", stacklevel=2)
     found = find_interactions(columns, schema, search, y, strata, covariates, pairs, named)
     names = np.arange(schema.n_columns) if schema.names is None else np.array(schema.names, object)
     frame = pd.DataFrame(found.table | {side: names[found.table[side]] for side in ("first", "second")})

@@ -235,6 +235,21 @@ def test_a_scan_that_turns_out_long_moves_to_cpu(job, monkeypatch):
     assert used.count("numpy") == 1 and used[-1] == "cpu"
 
 
+def test_a_measurement_in_whole_numbers_is_not_taken_for_classes_in_silence():
+    rng, X, _ = study(0, d=4)
+    y = np.rint(rng.normal(170, 6, len(X)) + 6 * (X[:, 1] - 1) * (X[:, 2] - 1))
+    with pytest.warns(UserWarning, match="classes. Pass a measurement as floats"):
+        search(X, y.astype(int), pairs=[(1, 2)])
+    assert search(X, y).beta[0] == pytest.approx(6, abs=1)
+
+
+@pytest.mark.parametrize("n_classes", [3, 5])
+def test_a_scan_of_several_classes_can_keep_a_checkpoint(tmp_path, n_classes):
+    rng, X, _ = study(0, d=6)
+    y = rng.integers(n_classes, size=len(X))
+    assert search(X, y, checkpoint=tmp_path / "state").equals(search(X, y))
+
+
 class StopError(Exception):
     pass
 
