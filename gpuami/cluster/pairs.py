@@ -58,8 +58,7 @@ def pairwise_distributed(
 
 
 def read_stripe(matrix: Any, columns: NDArray[np.intp]) -> NDArray[Any]:
-    host = open_numpy(1, None)
-    return read_columns(host, host.hold(matrix), columns)
+    return read_columns(host := open_numpy(1, None), host.hold(matrix), columns)
 
 
 def pack_stripe(

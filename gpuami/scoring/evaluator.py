@@ -48,9 +48,8 @@ def make_objective(
     # The finest unit at which sums of a few x ln x still fit in 63 bits.
     size = n_rows if weighting is None else weighting.total
     unit = 2.0 ** min(61 - math.ceil(math.log2(size * math.log(size + 1) + 1)), 48)
-    x_log_x, small_nodes = device.score_tables(
-        n_rows if weighting is None else max(n_rows, min(size, SUMMED_ROWS)), unit
-    )
+    longest = n_rows if weighting is None else max(n_rows, min(size, SUMMED_ROWS))
+    x_log_x, small_nodes = device.score_tables(longest, unit)
     is_gini, is_adjusted = criterion == "gini", criterion == "ami"
     terms = device.xp.arange(n_rows + 1, dtype=np.int64) ** 2 if is_gini else x_log_x
     return Objective(
@@ -97,21 +96,6 @@ def first_level(
     ordered = device.partition(payload, bucket, counts, counts > 0)
     weights = Weights(*device.send(*weighting.arrays(objective.weight_shift))) if weighting else None
     return Level(device, objective, ordered, segments, counts[counts > 0], first_class, weights)
-
-
-def weighted_level(
-    device: Device,
-    objective: Objective,
-    weighting: Weighting | None,
-    classes: NDArray[np.int32],
-    nodes: NDArray[Any] | None = None,
-) -> Level:
-    """`first_level` from each row's class and node. A node with no row that counts is left out."""
-    if weighting is None:
-        return first_level(device, objective, np.arange(len(classes), dtype=np.int32), classes, nodes)
-    rows = weighting.rows
-    nodes = None if nodes is None else factorize_sorted(nodes[rows])[1]
-    return first_level(device, objective, rows, classes[rows], nodes, weighting)
 
 
 def filled_cells(binned: BinnedMatrix, level: Level) -> Iterator[tuple[NDArray[Any], ...]]:

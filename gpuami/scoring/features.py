@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, Edges, dense_edges, sparse_edges
 from gpuami.data.binning import bin_blocks, bin_matrix, carry_over, join_edges
+from gpuami.data.columns import factorize_sorted
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import warn_if_misaligned
@@ -26,7 +27,7 @@ from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import MULTIWAY, Objective
 from gpuami.scoring.counts import ColumnCounts, Groups, map_counts
-from gpuami.scoring.evaluator import cells_of, check_choice, make_objective, weighted_level
+from gpuami.scoring.evaluator import cells_of, check_choice, first_level, make_objective
 from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, encode_groups
 
@@ -162,6 +163,8 @@ def prepare_dataset(
     with device.active():
         objective = make_objective(device, how.criterion, how.average_method, n, d, weighting)
         binned = bin_matrix(device, matrix, rows, rule, np.full(d, MULTIWAY))
-        level = weighted_level(device, objective, weighting, target.codes, nodes)
+        counted = weighting.rows if weighting else rows
+        of_counted = None if nodes is None else factorize_sorted(nodes[counted])[1]
+        level = first_level(device, objective, counted, target.codes[counted], of_counted, weighting)
         nodes = np.zeros(n, np.int32) if nodes is None else nodes
         yield BinnedDataset(schema, binned, level, target, names, how.missing == "omit", used, finer, nodes)

@@ -4,7 +4,7 @@ No column's result depends on another's, so a table may be examined in parts.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -37,7 +37,6 @@ OF_EMPTY_COLUMN = {"is_genotype": True, "auc": 0.5, "correlation": np.nan}  # th
 BLOCK_CALLS = 1 << 22  # a larger block falls out of the cache
 
 Use = Callable[[ColumnCounts], None]
-side_by_side = partial(np.concatenate, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +113,10 @@ def call_each(functions: list[Use], counts: ColumnCounts) -> None:
         function(counts)
 
 
+def side_by_side(parts: Iterable[list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    return [np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)]
+
+
 def examine_dataset(dataset: BinnedDataset, design: Design, request: Request) -> Findings:
     binned, tester = dataset.binned, request.tester(design, dataset.is_ordered)
     scores = np.zeros((design.n_comparisons, len(binned.exact))) if design.per_class else dataset.scores()
@@ -173,9 +176,7 @@ def examine_variants(
             block = read_block(variants[:, part])
             tables = [counter.dense(block, slice(0, len(block.columns))) for counter in counters]
             measured.append([*tables, effects.sums(block) if effects else []])
-        *joined, sums = (
-            list(map(side_by_side, zip(*each, strict=True))) for each in zip(*measured, strict=True)
-        )
+        *joined, sums = map(side_by_side, zip(*measured, strict=True))
         for functions, own in zip(uses.values(), joined, strict=True):
             call_each(functions, ColumnCounts(columns, *own))
         if effects is not None:

@@ -71,10 +71,8 @@ class Information:
     ) -> None:
         self.cuts, self.omit_missing, self.unit = cuts, omit_missing, objective.unit
         self.scales = None if groups.is_even else scales_of(groups.sums[0], groups.sums[-1])[:, None]
-        everyone = self._in_rows(groups.sums[:1, ..., None])[..., 0]
-        self.purities = [
-            TableScorer(host, objective, table[0]).adjusted_purity for table in self._by_cut(everyone)
-        ]
+        everyone = self._by_cut(self._in_rows(groups.sums[:1, ..., None])[..., 0])
+        self.purities = [TableScorer(host, objective, table[0]).adjusted_purity for table in everyone]
 
     def __call__(self, counts: ColumnCounts, is_ordered: Mask) -> Floats:
         """`is_ordered` is for all the table's columns."""

@@ -4,7 +4,7 @@ import hashlib
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,15 +21,8 @@ from gpuami.devices.memory import parse_size, pieces
 from gpuami.devices.planes import WORD
 from gpuami.rules.common import MULTIWAY
 from gpuami.scoring.columns import block_rows, map_codes, pool_rare, read_block
-from gpuami.scoring.pairs.planes import (
-    Band,
-    ColumnKind,
-    Packed,
-    RowSegments,
-    count_margins,
-    make_bands,
-    pack_block,
-)
+from gpuami.scoring.pairs import planes
+from gpuami.scoring.pairs.planes import Band, ColumnKind, Packed, RowSegments, count_margins
 from gpuami.scoring.pairs.regression import TINY, Floats, Regression
 from gpuami.scoring.pairs.scan import score_by_chance
 
@@ -81,9 +74,7 @@ class Grouping:
     omit_missing: bool
 
     @classmethod
-    def of(
-        cls, schema: Schema, n: int, max_bins: int | None, left_out: Any, omit_missing: bool
-    ) -> "Grouping":
+    def of(cls, schema: Schema, n: int, max_bins: int | None, left_out: Any, omit_missing: bool) -> Self:
         rule = BinRule.of(max_bins, schema.categorical, n, whole_tables=True)
         if max_bins is None:
             side = math.isqrt(n // ROWS_PER_CELL)
@@ -148,7 +139,7 @@ class PairScreen:
         def pack(block: DenseBlock, start: int = part.start) -> list[Packed]:
             block = replace(pool_rare(block, MOST_VALUES), columns=block.columns + start)
             has_order = grouping.is_ordered[block.columns]
-            return pack_block(block, rows, grouping.omit_missing, has_order, grouping.left_out)
+            return planes.pack_block(block, rows, grouping.omit_missing, has_order, grouping.left_out)
 
         if isinstance(matrix, PackedGenotypes):  # only a few variants at a time are more than two bits a call
             host.budget.reserve(PLANES, 3 * matrix.shape[1] * plane_bytes)
@@ -160,7 +151,7 @@ class PairScreen:
             host.budget.reserve(PLANES, int(binned.bins.size.clip(max=MOST_VALUES).sum()) * plane_bytes)
             parts = map_codes(pack, binned)
         most_bytes = BAND_BYTES if limit is None else min(parse_size(limit) // 8, BAND_BYTES)
-        bands = make_bands(chain.from_iterable(parts), self.segments, most_bytes)
+        bands = planes.make_bands(chain.from_iterable(parts), self.segments, most_bytes)
         host.budget.reserved = before  # the binned table ends here
         host.budget.reserve(PLANES, sum(band.bits.nbytes + band.margins.nbytes for band in bands))
         return bands

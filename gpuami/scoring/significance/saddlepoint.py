@@ -113,9 +113,8 @@ def tilt_two_classes(margins: Margins, sums: Floats) -> Tilt:
         level, slope = level + length * (excess / weight - turn * centre), slope + length * turn
         if done.any():
             parts = rows, scores, marks, even, null, sums, level, slope, lanes
-            rows, scores, marks, even, null, sums, level, slope, lanes = (
-                a.compress(~done, -1) for a in parts
-            )
+            rest = (part.compress(~done, -1) for part in parts)
+            rows, scores, marks, even, null, sums, level, slope, lanes = rest
     return Tilt(*found)
 
 

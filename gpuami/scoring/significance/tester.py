@@ -57,9 +57,7 @@ def pool_lone_values(counts: ColumnCounts, columns: Mask) -> ColumnCounts:
     if not lone.any():
         return counts
     kept = np.append((counts.tables * ~lone).any(axis=(1, 2, 3)), True)
-    return counts.map(
-        lambda tables: np.concatenate([tables * ~lone, (tables * lone).sum(axis=0)[None]])[kept]
-    )
+    return counts.map(lambda part: np.concatenate([part * ~lone, (part * lone).sum(axis=0)[None]])[kept])
 
 
 def share_out(log_p: Floats, first_share: float) -> Floats:
