@@ -19,7 +19,7 @@ from gpuami.data.schema import Schema
 from gpuami.devices import Hardware
 from gpuami.devices.memory import Budget
 from gpuami.scoring.columns import learn_packed
-from gpuami.scoring.pairs.interactions import LocalColumns, Progress, Search, find_interactions
+from gpuami.scoring.pairs.interactions import LocalColumns, Progress, Query, find_interactions
 from gpuami.scoring.pairs.pairwise import score_here, warn_of_binned_labels
 from gpuami.scoring.pairs.screen import MOST_VALUES
 from gpuami.scoring.targets import Target
@@ -141,7 +141,7 @@ def interactions(
     X = with_layer(X, layer)
     y, strata, covariates = from_obs(X, y, strata, covariates)
     warn_if_misaligned(X, y=y, strata=strata, covariates=covariates)
-    search = Search(top, missing, max_bins, clump, None if checkpoint is None else Path(checkpoint), progress)
+    search = Query(top, missing, max_bins, clump, None if checkpoint is None else Path(checkpoint), progress)
     hardware = Hardware(device, n_jobs, memory_limit)
     schema, columns = open_columns(X, categorical_features, search, hardware, is_scanned=pairs is None)
     covariates, named = [covariates] if isinstance(covariates, str) else covariates, np.empty(0, np.intp)
@@ -159,7 +159,7 @@ def interactions(
 
 
 def open_columns(
-    X: Any, categorical: Any, search: Search, hardware: Hardware, is_scanned: bool, on_cluster: bool = False
+    X: Any, categorical: Any, search: Query, hardware: Hardware, is_scanned: bool, on_cluster: bool = False
 ) -> tuple[Schema, LocalColumns]:
     if isinstance(X, PackedGenotypes) and search.max_bins == 2:
         X = X.unpack()

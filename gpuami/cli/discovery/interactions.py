@@ -25,7 +25,7 @@ from gpuami.data.schema import Schema
 from gpuami.exports.charts import rates_chart, save_figure
 from gpuami.files.options import ReadOptions
 from gpuami.scoring.pairs.checkpoint import is_checkpoint
-from gpuami.scoring.pairs.interactions import Progress, Search, find_interactions
+from gpuami.scoring.pairs.interactions import Progress, Query, find_interactions
 from gpuami.scoring.pairs.screen import MOST_VALUES
 from gpuami.scoring.pairs.study import Study
 
@@ -72,7 +72,7 @@ class InteractionsCommand(DiscoveryJob):
         super().check()
         if self.max_bins is not None and not 2 <= self.max_bins <= MOST_VALUES:
             raise ValueError(f"--max-bins must be from 2 to {MOST_VALUES}")
-        Search(clump=self.clump)
+        Query(clump=self.clump)
         self.reading = replace(self.reading, covariates=self.covariates)
 
     def work(self) -> Facts:
@@ -80,7 +80,7 @@ class InteractionsCommand(DiscoveryJob):
         if clump is None and is_scanned and data.alleles is not None:
             clump = GENOTYPE_CLUMP
         checkpoint, names = self._checkpoint() if is_scanned else None, np.array(data.names, object)
-        search = Search(self.top, self.missing_of(data), self.max_bins, clump, checkpoint, self._reporter())
+        search = Query(self.top, self.missing_of(data), self.max_bins, clump, checkpoint, self._reporter())
         self.progress("Packing", None)
         where = {"is_scanned": is_scanned, "on_cluster": self.scheduler is not None}
         schema, columns = open_columns(data.features, data.categorical, search, self.hardware, **where)

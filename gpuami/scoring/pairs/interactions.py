@@ -75,7 +75,7 @@ class LocalColumns:
 
 
 @dataclass(frozen=True)
-class Search:
+class Query:
     """The settings of `gpuami.interactions`."""
 
     top: int | None = None
@@ -109,7 +109,7 @@ class FoundPairs(NamedTuple):
 
 @restartable
 def scan_all(
-    columns: LocalColumns, screen: PairScreen, outlines: Sequence[Outline], search: Search
+    columns: LocalColumns, screen: PairScreen, outlines: Sequence[Outline], search: Query
 ) -> tuple[BestPairs, int]:
     """The best of all pairs, and their number."""
     total = math.comb(sum(outline.n_columns for outline in outlines), 2)
@@ -164,7 +164,7 @@ def clumps(study: Study, pairs: NDArray[np.intp], least: float, count: int) -> t
 def find_interactions(
     columns: LocalColumns,
     schema: Schema,
-    search: Search,
+    search: Query,
     y: Any,
     strata: Any,
     covariates: Any,
