@@ -44,7 +44,6 @@ class Notation:
     first_years: dict[int, int | None] = field(default_factory=dict)
     largest_shares: dict[int, float] = field(default_factory=dict)
     markers: list[str] = field(default_factory=list)
-    missing_words: dict[int, list[str]] = field(default_factory=dict)
     allele_frequencies: dict[int, float] = field(default_factory=dict)
     layer: str | None = None
 

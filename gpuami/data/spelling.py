@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -102,11 +101,17 @@ class Matcher:
         return _positions_by(map(meaning, self.vocabulary))
 
     @cached_property
+    def _by_spelling(self) -> dict[str, int]:
+        return {word: position for position, word in enumerate(self.vocabulary)}
+
+    @cached_property
     def _by_looks(self) -> dict[str, list[int]]:
         return _positions_by(map(fold, self.vocabulary))
 
     def code(self, word: Any, parsed: bool = False) -> float:
         """As `find`, but NaN for one of the `gaps`."""
+        if not parsed and word in self._by_spelling:
+            return self._by_spelling[word]
         return np.nan if spelled(word).strip() in self.gaps else self.find(word, parsed)
 
     def find(self, word: Any, parsed: bool = False) -> int:
@@ -114,17 +119,15 @@ class Matcher:
 
         A `parsed` value has lost its spelling: 7 may have been read from "007" as well as from "7".
         """
-        text = spelled(word)
-        position = bisect_left(self.vocabulary, text)
-        is_spelled = self.vocabulary[position : position + 1] == [text]
-        if is_spelled and not (parsed and self.matches_meanings):
+        position = self._by_spelling.get(text := spelled(word), UNSEEN)
+        if position != UNSEEN and not (parsed and self.matches_meanings):
             return position
         found = self.by_meaning.get(meaning(text), [])
         if not self.matches_meanings:  # what is not text takes the shortest spelling of its own type
             typed = [p for p in found if (self.vocabulary[p].lower() in TRUTHS) == (text.lower() in TRUTHS)]
             found = sorted(typed, key=lambda p: -len(self.vocabulary[p]))[-1:]
             return found[0] if found and not isinstance(word, str | bytes) else UNSEEN
-        if is_spelled and self._is_mixed(found):
+        if position != UNSEEN and self._is_mixed(found):
             return position
         if len(found) > 1 and not parsed:
             found = self.written_as(text)
@@ -186,8 +189,9 @@ class Matcher:
 
     @cached_property
     def _numbers(self) -> Any:
-        meanings = map(meaning, self.vocabulary)
-        return np.array([m if isinstance(m, Decimal) else np.nan for m in meanings], float)
+        return np.array(
+            [m if isinstance(m, Decimal) else np.nan for m in map(meaning, self.vocabulary)], float
+        )
 
 
 # Indexing a large vocabulary by meaning takes far longer than predicting a few rows.

@@ -126,11 +126,11 @@ def _check_meanings(schema: Schema) -> None:
     require(schema.alleles is None or schema.alleles.shape == (d, 2), "the alleles do not match the columns")
     require(schema.alleles is None or is_texts(schema.alleles.ravel().tolist()), "an allele is not text")
     require(notation.decimal in (None, ".", ","), "the decimal mark is unknown")
+    require(is_texts(notation.markers), "the words for missing are not text")
     rules: list[tuple[str, dict[int, Any], Kind, Callable[[Any], bool]]] = [
         ("unit", schema.units, Kind.NUMBER, lambda unit: unit in (DURATION, *UNIT_SIGNS)),
         ("percentage", notation.largest_shares, Kind.NUMBER, lambda share: _is_number(share, math.inf)),
         ("frequency", notation.allele_frequencies, Kind.NUMBER, lambda share: _is_number(share, 1)),
-        ("word for missing", notation.missing_words, Kind.TEXT, is_texts),
         ("date order", notation.date_orders, Kind.DATE, lambda order: order in ("dmy", "mdy", "ymd")),
         ("first year", notation.first_years, Kind.DATE, lambda year: year is None or _is_year(year)),
         ("range of years", schema.years, Kind.DATE, lambda years: all(map(_is_year, years))),

@@ -62,7 +62,7 @@ DTYPES = {
 }
 # Dicts by a column's position. JSON's keys are text, so each is stored as a list of (position, value).
 _BY_COLUMN = ["vocabularies", "units", "years", "date_orders", "first_years", "largest_shares"]
-_BY_COLUMN += ["missing_words", "allele_frequencies", "orders"]
+_BY_COLUMN += ["allele_frequencies", "orders"]
 _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
