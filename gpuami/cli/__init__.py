@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +22,7 @@ class Commands(click.Group):
         """The program. Collecting garbage during imports and at exit would be a fifth of a short run."""
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` leaves no temporary file
         return self.main(*args, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -42,20 +43,10 @@ class Commands(click.Group):
             return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> None:
-        with _one_line(), _termination_as_interrupt(), warnings.catch_warnings():
+        with _one_line(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(describe(message), file=sys.stderr)
             super().invoke(ctx)
             sys.stdout.flush()
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """Lets `kill` and `timeout` remove temporary files, as Ctrl-C does."""
-    with ExitStack() as stack:
-        with suppress(ValueError):  # only the main thread may set a handler
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, before)
-        yield
 
 
 @contextmanager

@@ -87,7 +87,7 @@ class EvaluateCommand(WeightedJob, PredictionJob):
         self.as_json = self.as_json or format_of(self.output, ("text", "json")) == "json"
 
     def work(self) -> Facts:
-        from gpuami.cli.validation import Trial
+        from gpuami.cli.validation import Scorecard
 
         labels, folds, facts = self._cross_validate() if self.model is None else self._apply(self.model)
         self.progress("Measuring", None)
@@ -95,8 +95,8 @@ class EvaluateCommand(WeightedJob, PredictionJob):
         places = [slice(*ends) for ends in pairwise(accumulate((len(fold[0]) for fold in folds), initial=0))]
         del folds
         weights, predicted = weights / weights.max() * frequencies, self.decide(shares, self._positive)
-        trial = Trial(truth, predicted, shares, weights, self._positive, places)
-        facts = {"rows": int(frequencies.sum()), **trial.measure(), **facts}
+        card = Scorecard(truth, predicted, shares, weights, self._positive, places)
+        facts = {"rows": int(frequencies.sum()), **card.measure(), **facts}
         if self.model is None:
             is_right = predicted == truth
             facts["fold_accuracies"] = [float(np.average(is_right[at], weights=weights[at])) for at in places]
@@ -108,7 +108,7 @@ class EvaluateCommand(WeightedJob, PredictionJob):
             confusion = cells.astype(np.int64).reshape(k, k).tolist()
         elif self.plot is not None:
             raise ValueError(f"--plot shows up to {MOST_CLASSES_COUNTED:,} classes, not {k:,}")
-        figures = {path: trial.curve(kind, facts["positive"]) for kind, path in self.curves.items()}
+        figures = {path: card.curve(kind, facts["positive"]) for kind, path in self.curves.items()}
         figures |= {self.plot: confusion_chart(labels, confusion or [])} if self.plot else {}
         for path, figure in figures.items():
             save_figure(figure, path)

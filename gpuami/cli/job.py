@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,8 +49,21 @@ class Job(Command):
     def run(self, note: Callable[[str], None], progress: Callable[[str, float | None], None]) -> Facts:
         self.note, self.progress = note, progress
         check_outputs(self.outputs, self.inputs)
-        with connect(self.scheduler), _relaying_devices(self):
+        logger = logging.getLogger("gpuami.devices")
+        with connect(self.scheduler), ExitStack() as afterwards:
+            afterwards.callback(logger.setLevel, logger.level)
+            afterwards.callback(logger.removeFilter, self._relay)
+            logger.setLevel(logging.INFO)
+            logger.addFilter(self._relay)
             return self.work()
+
+    def _relay(self, record: logging.LogRecord) -> bool:
+        """Takes what the devices log, ahead of any handler: warnings as notes, and the rest as progress."""
+        if record.levelno >= logging.WARNING:
+            self.note(record.getMessage())
+        else:
+            self.progress(record.getMessage(), None)
+        return False
 
     def work(self) -> Facts:
         raise NotImplementedError
@@ -60,30 +73,6 @@ class Job(Command):
             self.printed = text
         else:
             write_text(text, self.output)
-
-
-@contextmanager
-def _relaying_devices(job: Job) -> Iterator[None]:
-    """Passes on what the devices log: warnings as notes, and the rest as progress."""
-
-    class Relay(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if record.levelno >= logging.WARNING:
-                job.note(record.getMessage())
-            else:
-                job.progress(record.getMessage(), None)
-
-    logger, relay = logging.getLogger("gpuami.devices"), Relay(logging.INFO)
-    level, propagates = logger.level, logger.propagate
-    logger.propagate = False  # bed-reader gives the root logger a handler, which would repeat each note
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(relay)
-    try:
-        yield
-    finally:
-        logger.removeHandler(relay)
-        logger.setLevel(level)
-        logger.propagate = propagates
 
 
 class DataJob(Job):

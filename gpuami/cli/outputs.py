@@ -112,21 +112,15 @@ def progress(text: str, hidden: bool = False) -> Iterator[Callable[[str, float |
     if hidden or not sys.stderr.isatty():
         yield lambda text, share: None
         return
-    from rich import progress as bars
     from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
 
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TimeElapsedColumn(),
-    )
-    console = Console(stderr=True, soft_wrap=True)
-    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(printable(text), total=None)
+    with Progress(console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(text, total=None)
 
         def update(text: str, share: float | None) -> None:
             bar.tasks[0].total = None if share is None else 1  # `update` takes None as "unchanged"
-            bar.update(task, description=printable(text), completed=min(share or 0, 0.999))
+            bar.update(task, description=escape(printable(text)), completed=min(share or 0, 0.999))
 
         yield update

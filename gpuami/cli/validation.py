@@ -86,7 +86,7 @@ def top_decile_lift(hits: NDArray[np.bool_], risks: NDArray[np.float64], sample_
     return float(10 * np.interp(rows[-1] / 10, rows, found) / found[-1])
 
 
-class Trial(NamedTuple):
+class Scorecard(NamedTuple):
     """Test rows' true classes and what was predicted for them, by one model or in all the folds.
 
     Attributes:

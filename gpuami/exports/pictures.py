@@ -189,29 +189,12 @@ class Drawing:
 
 
 def tidy_rows(parent: list[int]) -> NDArray[np.float64]:
-    """A row for each node, from 0: subtrees are packed close, and a parent is centred on its children.
-
-    Parents must come before their children. Nodes of one depth end up at least 1 apart.
-    """
-    children: list[list[int]] = [[] for _ in parent]
-    for node in range(1, len(parent)):
-        children[parent[node]].append(node)
-    rows = np.zeros(len(parent))  # from the parent's row, until the last loop
-    # A subtree's first and last row at each depth, from its root's row.
-    contours: dict[int, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
-    for node in reversed(range(len(parent))):
-        first = last = np.empty(0)
-        for child in children[node]:
-            top, bottom = contours.pop(child)
-            shared = min(len(last), len(top))
-            rows[child] = shift = (last[:shared] - top[:shared]).max() + 1 if shared else 0
-            first, last = np.append(first, top[shared:] + shift), np.append(bottom + shift, last[shared:])
-        middle = last[0] / 2 if children[node] else 0
-        rows[children[node]] -= middle
-        contours[node] = np.append(0, first - middle), np.append(0, last - middle)
-    for node in range(1, len(parent)):
-        rows[node] += rows[parent[node]]
-    return rows - rows.min()
+    """A row for each node, given depth first. Each leaf has its own, and a parent lies amid its children."""
+    last_child = {above: node for node, above in enumerate(parent) if node}
+    rows = np.cumsum([node not in last_child for node in range(len(parent))]) - 1.0
+    for node in sorted(last_child, reverse=True):
+        rows[node] = (rows[node + 1] + rows[last_child[node]]) / 2
+    return rows
 
 
 def _width(text: str) -> float:

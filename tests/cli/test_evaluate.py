@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 import gpuami
-from gpuami.cli.validation import Trial
+from gpuami.cli.validation import Scorecard
 
 
 def assert_report(report, y, shares, folds=(slice(None),)):
@@ -164,7 +164,7 @@ def test_the_curves_are_drawn_with_the_reports_figures(run, refusal, loans):
 def test_the_points_of_each_curve():
     risks = np.repeat([0.01, 0.05, 0.8], [80, 16, 4])
     truth = 1 * np.isin(np.arange(100), [0, 80, 81, 97, 98, 99])
-    trial = Trial(truth, truth, np.column_stack([1 - risks, risks]), np.ones(100), 1)
+    trial = Scorecard(truth, truth, np.column_stack([1 - risks, risks]), np.ones(100), 1)
     [bins] = trial.curve("calibration", "yes").axes[0].collections
     np.testing.assert_allclose(bins.get_offsets(), [[0.01, 1 / 80], [0.05, 2 / 16], [0.8, 3 / 4]])
     roc, steps = (trial.curve(kind, "yes").axes[0].lines[0].get_xydata() for kind in ("roc", "pr"))

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from gpuami.cli.validation import Trial, divide_rows, top_decile_lift
+from gpuami.cli.validation import Scorecard, divide_rows, top_decile_lift
 from gpuami.data.labels import match_labels
 
 
 def measure(truth, predicted, shares, *rest):
-    return Trial(truth, predicted, shares, np.ones(len(truth)), *rest).measure()
+    return Scorecard(truth, predicted, shares, np.ones(len(truth)), *rest).measure()
 
 
 def test_many_classes_agree_with_scikit_learn():

@@ -65,8 +65,9 @@ def test_plot_makes_a_figure_that_its_text_fits():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_layout_is_tidy(seed):
-    tree = handmade.random_model(seed, depth=7).tree
-    rows = tidy_rows(tree.parent.tolist())
+    tree = (model := handmade.random_model(seed, depth=7)).tree
+    nodes, parents, *_ = zip(*exports.text.outline(model, None, None, None), strict=True)
+    rows = tidy_rows(list(parents))[np.argsort(nodes)]
     assert rows.min() == 0
     assert rows.max() <= tree.n_leaves - 1
     assert all((np.diff(rows[level]) >= 1).all() for level in tree.levels)
