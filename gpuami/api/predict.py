@@ -42,7 +42,7 @@ def _run(
         result = by_rows(method, model, X, hardware or Hardware(), owner, tally)
     else:
         result = run_here(method, model, X, hardware or Hardware(), owner, tally, alone=warns)
-    if warns and tally and np.any(tally.counts):
+    if warns and tally and (np.any(tally.counts) or tally.late.total()):
         Drift(model, tally).warn()
     return result
 

@@ -104,6 +104,7 @@ class PredictionJob(DataJob):
             self.note(f"Took as unseen: {words}" + "; to match look-alikes, give --similar merge" * can_merge)
         if shifts := [f"{name!r} ({psi:.2f})" for name, psi in drift.large_shifts()]:
             self.note(f"Far from training, by the stability index: {listed(shifts, 5, str)}")
+        self.note(drift.late_dates())
         if refused := [name for name in faults if not self.allow_drift and name not in self._allowed]:
             names = shlex.quote(",".join(name.replace(",", "\\,") for name in refused))
             advice = f"--allow-drift-in {names}" if len(refused) <= 3 else "--allow-drift"

@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gpuami.cli.command import output_file
 from gpuami.cli.job import Facts, WeightedJob
 from gpuami.cli.learner import LEARNER, Learner
 from gpuami.cli.options import SCHEDULER
 from gpuami.data.phrases import counted
+from gpuami.data.schema import Kind
 from gpuami.exports import to_text
 from gpuami.tree.baseline import trimmed
 from gpuami.tree.file import save_model
@@ -44,6 +47,9 @@ class TrainCommand(WeightedJob):
         model = self.learner.fit(data, self.learner.directions(data), self.hardware, report)
         # A cluster is given numbers alone, so there only the reader knows the words behind them.
         schema = data.describe(model.schema) if self.scheduler is None else data.learn()[0]
+        if self.scheduler is not None and model.baseline:
+            dates = model.columns[schema.kinds[model.columns] == Kind.DATE].tolist()
+            model.baseline.latest.update({j: float(np.nanmax(data.features[:, j])) for j in dates})
         if data.alleles is not None:
             from gpuami.files.formats.genotypes import allele_frequencies
 

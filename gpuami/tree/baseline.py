@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.columns import factorize_sorted
+from gpuami.data.schema import Kind
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
@@ -159,6 +160,9 @@ def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], N
             # A value that the sample has once stands for others that it lacks.
             np.add.at(baseline.n_others, owner, is_other * np.where(is_single, len(rows) // n, 1))
     baseline.shares[:] = counts / n
+    if len(dates := columns[model.schema.kinds[columns] == Kind.DATE]):
+        latest = np.nanmax(read(training.rows, dates), axis=1)
+        baseline.latest.update(zip(dates.tolist(), latest.tolist(), strict=True))
     return trimmed(model, replace(baseline, n_sampled=n))
 
 

@@ -40,6 +40,8 @@ def check_model(model: Model) -> None:
     _check_counts(model.trees, len(model.classes))
     if model.baseline:
         _check_baseline(model.baseline, len(model.columns))
+        for j, last in model.baseline.latest.items():
+            require(type(j) is int and j in model.columns and type(last) is float, "a last date is wrong")
     if (earned := model.earned) is not None:
         require(len(earned) == len(model.columns) and np.isfinite(earned).all(), "the importances are wrong")
 

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class Tally:
         strangers: For each unordered column, the rows of each value that no branch uses.
         ends: The rows that end at each node of the first `WATCHED_TREES` trees. Likewise 0 at first.
         stops: Shape (2, columns): those that end short of a leaf at a missing value, and at an unseen one.
+        late: For each column of `Baseline.latest`, about how many rows have a later date.
     """
 
     glances: bool = False
@@ -74,11 +75,13 @@ class Tally:
     strangers: defaultdict[int, Counter[Any]] = field(default_factory=lambda: defaultdict(Counter))
     ends: Any = 0
     stops: Any = 0
+    late: Counter[int] = field(default_factory=Counter)
 
     def merge(self, other: "Tally") -> None:
         self.rows += other.rows
         self.counts, self.ends = self.counts + other.counts, self.ends + other.ends
         self.stops = self.stops + other.stops
+        self.late.update(other.late)
         for at, values in other.strangers.items():
             self.strangers[at].update(values)
 
@@ -87,6 +90,9 @@ class Tally:
         self.rows += n
         if not n or not len(model.columns):
             return
+        for column, last in model.baseline.latest.items() if model.baseline else ():
+            dates = read_columns(matrix, sample_rows(n, SAMPLED_ROWS), table.places(np.array([column])))
+            self.late[column] += round(n * (dates > last).mean())
         if not len(wanted := _suspects(model, table) if self.glances else np.arange(len(model.columns))):
             return
         # The zeros of a sparse table are too many to count them all.
@@ -180,14 +186,24 @@ class Drift:
             faults[self.name(at)] = f"{self.name(at)!r} {what} of {counted(self.rows, 'row')}"
         return faults
 
+    def late_dates(self) -> str:
+        """A note on tested dates that lie past training, or "". Among rows drawn at random, a few will."""
+        late = {j: size / self.rows for j, size in self.tally.late.items() if size > FEW * self.rows}
+        found = [f"{self.model.schema.name(j)!r} in {share:.0%}" for j, share in late.items()]
+        return bool(found) * (
+            f"The model tests dates that are later than any in training: {listed(found, 3, str)} of "
+            f"{counted(self.rows, 'row')}. It takes them for the last that it saw; consider retraining."
+        )
+
     def warn(self) -> None:
-        if faults := self.faults():
+        faults = listed(list(self.faults().values()), 3, str)
+        notes = faults and f"{faults}. Prepare the data as for training.", self.late_dates()
+        for message, kind in compress(zip(notes, (DriftWarning, UserWarning), strict=True), notes):
             # scikit-learn's inspection tools make up rows, such as with one value all down a column.
             callers = [each.frame.f_globals.get("__name__", "") for each in inspect.stack(0)]
             if not any(name.startswith("sklearn.inspection") for name in callers):
-                message = f"{listed(list(faults.values()), 3, str)}. Prepare the data as for training."
                 n_own = len(list(takewhile(lambda name: name.startswith("gpuami."), callers)))
-                warnings.warn(message, DriftWarning, stacklevel=n_own + 1)
+                warnings.warn(message, kind, stacklevel=n_own + 1)
 
     def odd_spellings(self) -> dict[str, list[str]]:
         """Each unseen word that is like some categories, described, with those categories."""

@@ -62,7 +62,7 @@ DTYPES = {
 }
 # Dicts by a column's position. JSON's keys are text, so each is stored as a list of (position, value).
 _BY_COLUMN = ["vocabularies", "units", "years", "date_orders", "first_years", "largest_shares"]
-_BY_COLUMN += ["allele_frequencies", "orders"]
+_BY_COLUMN += ["allele_frequencies", "orders", "latest"]
 _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
@@ -92,7 +92,7 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     del values["schema"], values["notation"], values["trees"], values["branches"], values["baseline"]
     del values["out_of_bag_votes"]
     values |= {"format": FORMAT, "classes": classes}
-    values |= {name: sorted(values[name].items()) for name in _BY_COLUMN}
+    values |= {name: sorted(values.get(name, {}).items()) for name in _BY_COLUMN}
     header = {name: value for name, value in values.items() if name not in DTYPES}
     # Escapes would not do for surrogates: JSON joins two adjacent ones into one character.
     text = json.dumps(header, sort_keys=True, ensure_ascii=False, separators=(",", ":"), default=_plain)

@@ -46,6 +46,7 @@ class Baseline:
             and the imaginary part a value. NumPy sorts and searches in that order, so one call serves all.
         n_others: Shape (k,): how many more each column had. For numbers it is an estimate.
         novelty: Shape (k,): Good and Turing's estimate of the share of later rows that will have a new value.
+        latest: By position in the table, the last date of all the training rows, in each such column.
     """
 
     n_sampled: int
@@ -54,6 +55,7 @@ class Baseline:
     categories: NDArray[np.complex128]
     n_others: NDArray[np.int64]
     novelty: NDArray[np.float64]
+    latest: dict[int, float] = field(default_factory=dict)
 
     @property
     def first_category(self) -> NDArray[np.intp]:

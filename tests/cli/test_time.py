@@ -125,3 +125,34 @@ def test_in_a_batch(report, run, loans):
     )
     judged, trained, *_ = (json.loads(line)["result"] for line in run("batch j.toml").stdout.splitlines())
     assert judged.items() <= expected.items() and trained["columns"] == 3
+
+
+@pytest.mark.parametrize("kind", [gpuami.AMITreeClassifier, gpuami.AMIForestClassifier])
+@pytest.mark.filterwarnings("error")
+def test_dates_past_training_get_a_note(run, loans, kind):
+    X = loans.assign(when=DAYS.where(loans.index > 0), unused=DAYS[0]).drop(columns="repaid")
+    model = kind().fit(X, loans.index > 200)
+    model.save("m")
+
+    def notes(new):
+        new.to_csv("new.csv", index=False)
+        return run("predict m new.csv").stderr
+
+    for usual in X, X.assign(when=DAYS[-1], unused=DAYS[-1]), X.assign(when=X.when + pd.Timedelta(days=3)):
+        model.predict(usual)
+        assert "later" not in notes(usual)
+    later, message = X.assign(when=X.when + pd.Timedelta(days=75)), "in training: 'when' in 25% of 300 rows"
+    assert message in notes(later)
+    for fitted in model, gpuami.load("m"):
+        with pytest.warns(UserWarning, match=message) as caught:
+            fitted.predict_proba(later)
+        assert [(each.category, each.filename) for each in caught] == [(UserWarning, __file__)]
+
+
+def test_the_last_date_is_among_the_rows_that_count():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"when": DAYS, "shop": rng.integers(40, size=300).astype(str)})
+    frequency = np.where(X.index < 250, rng.integers(1, 9, 300), 0)
+    model = gpuami.AMITreeClassifier().fit(X, X.index > 100, frequency=frequency)
+    with pytest.warns(UserWarning, match="'when' in 17% of 300 rows"):
+        model.predict(X)

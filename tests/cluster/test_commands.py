@@ -66,6 +66,18 @@ def test_a_cluster_keeps_the_same_words(run, scheduler):
     assert b"blue" in Path("m").read_bytes() and b"secret" not in Path("m").read_bytes()
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_cluster_keeps_the_same_last_date_and_folds(run, loans, scheduler, name):
+    loans.insert(0, "day", np.datetime64("1970-01-01") + loans.pop("income").to_numpy(int).astype("m8[D]"))
+    loans.loc[:9, "day"] = None
+    loans.to_csv("a.csv", index=False), loans.to_parquet("a.parquet")
+    run(f"train {name} -o m --device numpy"), run(f"train {name} -o spread --device numpy {scheduler}")
+    assert Path("m").read_bytes() == Path("spread").read_bytes()
+    assert load_model("m").baseline.latest == {0: 89 * 86400}
+    line = f"evaluate {name} --time day --cv 2 --json --device numpy"
+    assert run(line).stdout == run(f"{line} {scheduler}").stdout
+
+
 def test_only_workers_read_a_file_of_columns(run, loans, scheduler, monkeypatch):
     loans.to_parquet("loans.parquet")
     monkeypatch.setattr("gpuami.cluster.files.read_training", None)
