@@ -59,10 +59,8 @@ def as_sparse(frame: Any, dtypes: list[Any], budget: Budget | None) -> Any:
     pandas = sys.modules["pandas"]
     if not dtypes or not all(isinstance(t, pandas.SparseDtype) and t.kind in "biuf" for t in dtypes):
         return None
-    arrays, common = (
-        [column.array for _, column in frame.items()],
-        np.result_type(*{t.subtype for t in dtypes}),
-    )
+    arrays = [column.array for _, column in frame.items()]
+    common = np.result_type(*{dtype.subtype for dtype in dtypes})
     for array in arrays:
         is_rounded = common.kind == "f" and has_large_integers(array.sp_values)
         if is_rounded or array.fill_value is pandas.NA or array.fill_value != 0:
@@ -76,10 +74,10 @@ def read_frame(frame: Any, dtypes: list[Any], columns: Positions, positions: Pos
     """Those columns as stacks. `positions` says where each is in the schema."""
     if is_pandas(frame):  # every public way makes a Series, which costs more than reading a small column
         get, reader = frame._get_column_array, _read_pandas
+    elif hasattr(frame, "column"):
+        get, reader = frame.column, _read_arrow
     else:
-        get, reader = (
-            (frame.column, _read_arrow) if hasattr(frame, "column") else (frame.to_series, _read_polars)
-        )
+        get, reader = frame.to_series, _read_polars
 
     def read(at: Positions) -> list[Column]:
         return reader(positions[at], list(map(get, columns[at].tolist())))

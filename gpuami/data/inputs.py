@@ -181,7 +181,8 @@ def open_table(X: Any, budget: Budget | None = None) -> InputTable:
         return RowTable(X)
     elif (frame := frames.as_frame(X)) is not None:
         header, is_pandas = frames.header_of(frame), frames.is_pandas(frame)
-        dtypes = list(frame.dtypes) if hasattr(frame, "dtypes") else frame.schema.types
+        dtypes = frame.dtypes if hasattr(type(frame), "dtypes") else frame.schema.types
+        dtypes = dtypes.tolist() if is_pandas else dtypes
         if is_pandas and (matrix := frames.as_sparse(frame, dtypes, budget)) is not None:
             return InputTable(matrix, header, dtypes)
         return FrameTable(frame, header, dtypes, frame.attrs.get(SIGNED, ()) if is_pandas else ())

@@ -98,9 +98,7 @@ def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:
         return Rows(numbers, None if whole else kept, _changed_bits(schema, used, bits_of(matrix.dtype)))
     for j in used.tolist() if is_sparse(table.data) else ():  # whole numbers beyond 2**53 are held as text
         if not all(word.removeprefix("-").isdecimal() for word in schema.vocabularies.get(j, ())):
-            raise ValueError(
-                f"Column {schema.name(j)!r} held text in training, which sparse input cannot hold."
-            )
+            raise ValueError(f"Column {schema.name(j)!r} held text in training, so X cannot be sparse.")
     stacks, bits = table.read(chosen, used, schema), np.full(len(used), 64, np.uint8)
     matched = list(match_stacks(stacks, schema))
     for stack in (stack for stack in stacks if stack.kind != Kind.TEXT):
@@ -162,9 +160,7 @@ def _changed_bits(schema: Schema, used: Positions, given: Any) -> NDArray[np.uin
 def _are_plain(schema: Schema, used: Positions) -> bool:
     """Whether the `used` columns take any numbers as they come."""
     kinds = schema.kinds[used]
-    if schema.notation.markers or (
-        schema.units and np.isin(used, schema.columns_in(DURATION, PERCENT)).any()
-    ):
+    if schema.notation.markers or (schema.units and {*schema.columns_in(DURATION, PERCENT)} & {*used}):
         return False
     return not (kinds.any() and (Kind.TEXT in kinds or (Kind.DATE in kinds and schema.checks_units)))
 
@@ -218,11 +214,8 @@ def match_stacks(stacks: list[Column], schema: Schema, exact: bool = False) -> I
         if text.any():
             yield _match_text(stack.select(text), schema, exact)
         if not text.all():
-            yield (
-                stack.select(~text)
-                if exact
-                else _with_gaps(_match_numbers(stack.select(~text), schema), schema)
-            )
+            numbers = stack.select(~text)
+            yield numbers if exact else _with_gaps(_match_numbers(numbers, schema), schema)
 
 
 def _match_text(stack: Column, schema: Schema, exact: bool = False) -> Column:
@@ -243,9 +236,7 @@ def _with_gaps(stack: Column, schema: Schema) -> Column:
     if not schema.notation.markers:
         return stack
     pairs = zip(stack.positions.tolist(), stack.numbers(), strict=True)
-    marked = [
-        np.isin(own, np.array(missing_numbers(schema, j), np.result_type(own, 0.5))) for j, own in pairs
-    ]
+    marked = [np.isin(x, np.array(missing_numbers(schema, j), np.result_type(x, 0.5))) for j, x in pairs]
     return replace(stack, missing=~stack.present() | marked)
 
 

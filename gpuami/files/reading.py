@@ -123,10 +123,8 @@ def _with_features(
 ) -> Dataset:
     """Decides the kind of each column of text, and records how it was written."""
     typed, units, categorical = {}, {}, data.categorical | (table.matrix.dtype.kind == "b")
-    notation = Notation(
-        file.decimal, markers=list(file.missing), layer=None if options.layer == "X" else options.layer
-    )
-    nulls = set[str]()
+    layer, nulls = None if options.layer == "X" else options.layer, set[str]()
+    notation = Notation(file.decimal, markers=list(file.missing), layer=layer)
     for i, j in enumerate(features):
         if (column := table.columns.get(j)) is None:
             continue
@@ -147,10 +145,8 @@ def _with_features(
         typed[j] = column
     if typed and is_sparse(table.matrix):
         check_memory(16 * len(table) * len(features), "made dense for its text, which you may --ignore, it")
-    if words := sorted(nulls):
-        roles.remarks.append(
-            f"took {quote_some(words)} among words as missing (--not-missing keeps such a word)"
-        )
+    if words := quote_some(sorted(nulls)):
+        roles.remarks.append(f"took {words} among words as missing (--not-missing keeps such a word)")
     names = list(map(file.name, features))
     X: Any = Features(FileTable(table.matrix, typed), names, places=np.array(features, np.intp))
     if not typed:
