@@ -151,8 +151,8 @@ class Drift:
         is_odd = (surely * self.rows > 0.5) | (FEW * now[:, OTHER] > then[:, OTHER])
         self.is_sure = surely * self.rows > max(HANDFUL, RARELY * self.rows)
         self.is_sure |= is_odd & now[:, :OTHER].any(axis=1)
-        # New values displace the known ones and the other old ones alike.
-        excess = (now[:, OTHER] - then[:, OTHER]) / (1 - then[:, OTHER]).clip(min=FEW)
+        # Among many values, new ones displace the known ones and the other old ones alike.
+        excess = (now[:, OTHER] - then[:, OTHER]) / (1 - then[:, OTHER] * self.is_varied).clip(min=FEW)
         self.unseen = np.fmax(surely, excess * (self.is_sure | self.is_varied)).clip(min=0).round(9)
 
     def name(self, at: Any) -> str:
