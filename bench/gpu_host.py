@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import thread_time
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,18 +60,50 @@ def milliseconds(X: Any, y: Any, n_levels: int, runs: int, **settings: Any) -> N
     return 1000 * np.diff(np.reshape(marks, (runs, n_levels + 2))).min(axis=0)
 
 
+def forest_costs(X: Any, y: Any, **settings: Any) -> tuple[float, float, float]:
+    """Milliseconds in a level, and microseconds a node in the rest of growth and in the rest of the fit."""
+    from gpuami.devices.cuda.engine import CudaEngine
+
+    marks: list[float] = []
+    finish = CudaEngine.finish
+
+    def mark(*_: Any) -> None:
+        marks.append(thread_time() - simulated_seconds[0])
+
+    def marked(engine: CudaEngine, level: Any, roots: Any, progress: Any) -> Any:
+        mark()
+        parts = finish(engine, level, roots, mark)
+        mark()
+        return parts
+
+    with patch.object(CudaEngine, "finish", marked):
+        train(X[:2000], y[:2000], "forest", hardware=Hardware("cuda"), **settings)  # compiles
+        marks.clear()
+        mark()
+        model = train(X, y, "forest", hardware=Hardware("cuda"), **settings)
+        mark()
+    before, start, *levels, end, after = np.diff(marks)
+    per_node = 1e6 / model.trees.n_nodes
+    return 1000 * float(np.median(levels)), (start + end) * per_node, (before + after) * per_node
+
+
 if __name__ == "__main__":
     simulator.install()
     import cupy
 
     leave_out_the_gpu()
-    heading("The host's time", "Median, ms", "Most, ms", "Target, ms")
+    heading("The host's time", "Measured")
     X, y = generate("tall", (60_000, 32))
-    categories = np.floor(X[:, :8].clip(-2, 2) * 20) + 40
+    categories = np.floor(X[:, :8].clip(-2, 2) * 5) + 10
     for name, times in {
-        "A level of real values": milliseconds(X, y, 7, 10)[1:],
-        "A level of categories": milliseconds(categories, y, 7, 10, categorical_features="all")[1:],
+        "A level of real values": milliseconds(X, y, 7, 5)[1:],
+        "A level of categories": milliseconds(categories, y, 7, 5, categorical_features="all")[1:],
+        "A level of AID3": milliseconds(categories, y, 3, 5, algorithm="aid3")[1:],
     }.items():
-        row(name, f"{np.median(times):.2f}", f"{times.max():.2f}", "0.8")
+        row(name, f"{np.median(times):.2f} ms")
+    level, growth, rest = forest_costs(X, y, n_estimators=10, min_samples_split=2, random_state=0)
+    row("A level of a forest", f"{level:.2f} ms")
+    row("The rest of its growth", f"{growth:.3f} µs a node")
+    row("The rest of its fit", f"{rest:.2f} µs a node")
     on_gpu = map(cupy.asarray, generate("tall", (10_000_000, 2)))
-    row("Before the first, at 10 million rows", f"{milliseconds(*on_gpu, 0, 3)[0]:.2f}", "", "5")  # type: ignore[call-arg]
+    row("Before the first level, at 10 million rows", f"{milliseconds(*on_gpu, 0, 3)[0]:.2f} ms")  # type: ignore[call-arg]

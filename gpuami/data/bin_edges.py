@@ -111,11 +111,12 @@ def edges_of(
         n_rows += zeros[cut, None]
     # A value that fills a bin holds two quantiles of half a bin. Where bins are many, one bin hardly counts.
     per_bin = 2 if rule.bins < MANY_BINS else 1
-    rank = (xp.arange(1, per_bin * rule.bins + 1) * n_rows - 1) // (per_bin * rule.bins)
+    steps, starts = device.send(np.arange(1, per_bin * rule.bins + 1), binned[:, None] * samples.shape[1])
+    rank = (steps * n_rows - 1) // len(steps)
     if zeros is not None:
         negative = count_per_row(samples < 0)[cut, None]
         rank = xp.where(rank < negative, rank, xp.maximum(rank - zeros[cut, None], negative))
-    quantiles = device.fetch(samples.ravel()[cut[:, None] * samples.shape[1] + rank])
+    quantiles = device.fetch(samples.ravel()[starts + rank])
     tied = np.logical_or.reduce(quantiles[:, :-1] == quantiles[:, 1:], axis=1)
     if len(even := binned[~tied]):
         quantiles = quantiles[~tied, per_bin - 1 :: per_bin].astype(np.float64)

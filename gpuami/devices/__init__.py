@@ -7,8 +7,9 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuami.devices import auto, cuda
+from gpuami.devices import auto
 from gpuami.devices.base import Device, Host, Matrix
+from gpuami.devices.cuda.jit.cache import prepare_cache
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 
@@ -49,7 +50,7 @@ def open_host(threads: int, memory_limit: int | None, numpy_seconds: float) -> H
 
 def import_cupy() -> ModuleType:
     if find_spec("cupy"):  # else no folder should be made for it
-        cuda.prepare_cache()
+        prepare_cache()
     try:
         import cupy
     except ImportError as error:

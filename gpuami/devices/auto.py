@@ -15,7 +15,6 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from gpuami.devices import cuda
 from gpuami.devices.cpu import store
 
 P = ParamSpec("P")
@@ -28,10 +27,9 @@ CPU_SPEEDUP = 12  # of each thread, over NumPy
 LOADING_SECONDS = 0.15  # of NumPy, after which `cpu` is loaded; that takes about twice as long
 COMPILING_SECONDS = 12.0
 CHECK_SECONDS = 0.02  # between looks at the account
-# These three are cautious guesses.
+# These two are cautious guesses.
 CUDA_RUNNING_SECONDS = 0.1  # the launches and copies of a job
 CUDA_LOADING_SECONDS = 3.0  # importing CuPy, starting the driver and reading the cache
-CUDA_COMPILING_SECONDS = 4.2  # NVRTC, for a default tree on a mixed table
 
 
 class RestartError(Exception):
@@ -161,7 +159,5 @@ def repays_gpu(numpy_seconds: float, threads: int) -> bool:
     start = CUDA_RUNNING_SECONDS if is_loaded("cuda") else CUDA_LOADING_SECONDS
     if numpy_seconds < start:
         return False
-    if not is_loaded("cuda") and not cuda.is_cached():
-        start += CUDA_COMPILING_SECONDS
     cpu_start = 0 if is_loaded("cpu") or account.has_kernels() else COMPILING_SECONDS
     return min(numpy_seconds, cpu_start + numpy_seconds / (CPU_SPEEDUP * threads)) > start

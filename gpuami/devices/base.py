@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
-from gpuami.devices.memory import BYTES_PER_CELL, Budget, Memory
+from gpuami.devices.memory import BYTES_PER_CELL, Budget, Memory, pieces
 from gpuami.devices.planes import Planes, ScoredPairs, Tiles
 from gpuami.devices.splits import Records
 from gpuami.devices.trees import Trees
@@ -23,6 +23,7 @@ from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.shap import PathTables
 
 Matrix = Any  # a 2-D NumPy or CuPy array, or a SciPy CSR array with sorted indices and no duplicates
+ReadColumns = Callable[[slice, NDArray[np.intp]], NDArray[np.float64]]  # of some rows, shape (columns, rows)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -46,6 +47,14 @@ def stored(matrix: Matrix) -> Csr:
 def holds(device: Memory, matrix: Matrix) -> bool:
     """Whether `hold` left a matrix where the device's kernels can read it."""
     return device.xp is np or isinstance(matrix, device.xp.ndarray)
+
+
+class ExplainedTree(NamedTuple):
+    """What SHAP values need of a tree. `columns` are those that it tests, among those of its model."""
+
+    paths: PathTables
+    branches: Branches
+    columns: NDArray[np.intp]
 
 
 class Store:
@@ -77,8 +86,6 @@ class Device(ABC):
         threads: The host threads that it may use.
         budget: The memory that it may use.
         host: For work on host arrays: itself, unless it is a GPU.
-        spare_cells: A (node, column) is counted into a dense table if that has at most two cells for
-            each row, plus this many. Otherwise its rows are sorted.
         entry_bytes: What a thread needs for each stored entry of a sparse block, to count it.
     """
 
@@ -89,7 +96,7 @@ class Device(ABC):
     host: "Host"
     index: int | None = None
     store = Store()
-    spare_cells, entry_bytes = 16, 2 * BYTES_PER_CELL
+    entry_bytes = 2 * BYTES_PER_CELL
 
     @abstractmethod
     def active(self) -> AbstractContextManager[Any]:
@@ -188,10 +195,13 @@ class Device(ABC):
         """
 
     @abstractmethod
-    def shap_values(
-        self, paths: PathTables, branches: Branches, values: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        """A tree's SHAP values, shape (columns, outputs, rows), for `values` of shape (columns, rows)."""
+    def explain(
+        self, trees: Iterable[ExplainedTree], read: ReadColumns, sums: NDArray[Any], room: int
+    ) -> None:
+        """Adds each tree's SHAP values in turn to `sums`, of shape (rows, columns, outputs).
+
+        `room` is the bytes that this may take on the host.
+        """
 
     # Pairs of columns
 
@@ -206,6 +216,20 @@ class Host(Device):
     @abstractmethod
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         """Runs a rule that has no lanes."""
+
+    @abstractmethod
+    def shap_values(self, paths: PathTables, branches: Branches, values: Array) -> NDArray[np.float64]:
+        """A tree's SHAP values, shape (columns, outputs, rows), for `values` of shape (columns, rows)."""
+
+    def explain(
+        self, trees: Iterable[ExplainedTree], read: ReadColumns, sums: NDArray[Any], room: int
+    ) -> None:
+        for paths, branches, columns in trees:
+            n_cells = len(paths.factor) * (2 * len(paths.parent) + len(columns) * (len(paths.value) + 2))
+            for rows in pieces(len(sums), room // (16 * n_cells)):
+                sums[rows, columns] += self.shap_values(paths, branches, read(rows, columns)).transpose(
+                    2, 0, 1
+                )
 
     @abstractmethod
     def count_indices(self, indices: NDArray[Any], length: int) -> NDArray[np.int64]:

@@ -20,6 +20,7 @@ from gpuami.rules.stopping import Limits
 from gpuami.rules.weights import weight_of
 
 R = TypeVar("R")
+Progress = Callable[[int, float], None]  # is told the depth, and the share of the work that is done
 
 
 class Plan(NamedTuple):
@@ -106,8 +107,8 @@ class Engine(ABC):
         """The nodes whose whole subtrees are better grown by `finish` than a step at a time."""
         return np.zeros(len(level), bool)
 
-    def finish(self, level: Level, roots: Roots, done: Callable[[int], None] | None = None) -> list[Trees]:
-        """A whole tree from each root, in parts. `done` is told of each part how many trees it has."""
+    def finish(self, level: Level, roots: Roots, progress: Progress | None = None) -> list[Trees]:
+        """A whole tree from each root, in parts."""
         raise NotImplementedError
 
 
@@ -123,9 +124,8 @@ def weighed(trees: Trees, objective: Objective, sums: Sums) -> Trees:
 def leaves_of(level: Level) -> Trees:
     """Each node as a tree of one leaf."""
     n, none = len(level), np.empty(0)
-    branches = Branches(
-        np.zeros(n + 1, np.int64), none, none, np.empty(0, np.int32), np.full(n, STOP, np.int32)
-    )
+    no_branches = np.zeros(n + 1, np.int64), none, none, np.empty(0, np.int32)
+    branches = Branches(*no_branches, np.full(n, STOP, np.int32))
     parent, column = np.full(n, -1, np.int32), np.full(n, LEAF, np.int32)
     counts = level.first_class, level.classes.astype(np.int32), level.totals
     leaves = Trees(parent, column, branches, *counts, np.zeros(n))
@@ -139,11 +139,8 @@ def make_step(
     n, (first, low, high, child, missing) = len(level), branches
     trees, n_children = concatenate([leaves_of(level), leaves_of(children)]), children_of(branches)
     first_child = n + offsets(n_children)[:-1]
-    trees.parent[n:], trees.column[:n], trees.adjusted_gain[:n] = (
-        np.arange(n).repeat(n_children),
-        column,
-        gain,
-    )
+    trees.parent[n:] = np.arange(n).repeat(n_children)
+    trees.column[:n], trees.adjusted_gain[:n] = column, gain
     trees.branches.first[: n + 1], trees.branches.first[n:] = first, first[-1]
     trees.branches.missing[:n] = np.where(missing == STOP, STOP, missing + first_child)
     child = (child + first_child.repeat(lengths(first))).astype(np.int32)
@@ -153,6 +150,5 @@ def make_step(
 
 def children_of(branches: Branches) -> NDArray[np.int64]:
     """How many children each node has, if they count from 0 in each. Every node must have a branch."""
-    return np.maximum(np.maximum.reduceat(branches.child, branches.first[:-1]), branches.missing) + np.int64(
-        1
-    )
+    last = np.maximum(np.maximum.reduceat(branches.child, branches.first[:-1]), branches.missing)
+    return last + np.int64(1)

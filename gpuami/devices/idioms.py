@@ -68,20 +68,13 @@ def count_per_row(mask: Array) -> Array:
 
 
 @singledispatch
-def bincount(values: Array, size: int, weights: Array | None = None) -> Array:
-    """How often each number below `size` occurs in `values`, or the sum of its int32 `weights`."""
-    return np.bincount(values, weights, size)
-
-
-@singledispatch
-def gather_columns(codes: Array, rows: Array, first_row: Array, positions: Array) -> Array:
-    """Each row's codes at its node's `positions`, shape (rows, k). One past the last column gives 0."""
-    at = positions.repeat(lengths(first_row), axis=0)
-    return codes[rows[:, None], np.minimum(at, codes.shape[1] - 1)] * (at < codes.shape[1])
+def bincount(values: Array, size: int) -> Array:
+    """How often each number below `size` occurs in `values`."""
+    return np.bincount(values, minlength=size)
 
 
 def sum_by(xp: Any, values: Array, size: int, amounts: Array) -> Array:
-    """As `bincount`, but exact for int64 `amounts`."""
+    """As `bincount`, but the exact sums of int64 `amounts`."""
     sums = xp.zeros(size, np.uint64)
     xp.add.at(sums, values, amounts.view(np.uint64))
     return sums.view(np.int64)

@@ -67,7 +67,7 @@ class Paths(NamedTuple):
         numbers = np.arange(len(keys))
         return cls(np.full(len(keys), depth), np.zeros(len(keys), np.int64), keys, numbers, ~numbers)
 
-    def select(self, nodes: NDArray[Any]) -> "Paths":
+    def select(self, nodes: NDArray[Any] | slice) -> "Paths":
         return Paths._make(part[nodes] for part in self)
 
 
@@ -127,16 +127,13 @@ class Level:
         """Each segment's position within its node."""
         return np.arange(len(self.totals)) - self.first_class[self.segment_node]
 
-    @cached_property
-    def device_first_entry(self) -> Array:
-        return self.device.send(self.first_entry)[0]
-
     @property
     def sums(self) -> Sums:
         if self.weights is None:
             return Sums(self.totals, self.totals, self.totals)
         if self.known_sums is None:
-            added = (range_sums(part[self.rows], self.device_first_entry) for part in self.weights)
+            (first,) = self.device.send(self.first_entry)
+            added = (range_sums(part[self.rows], first) for part in self.weights)
             self.known_sums = Sums(*map(self.device.fetch, added))
         return self.known_sums
 
@@ -217,6 +214,11 @@ class Level:
         first = offsets(self.sizes[nodes])
         starts, sent = self.device.send(self.first_row[nodes], first)
         return listed_ranges(starts, sent, int(first[-1]))
+
+    def with_values(self, nodes: NDArray[np.intp], values: Array) -> tuple["Level", Array]:
+        """The level of some ascending nodes, and their part of an array that has an element for each row."""
+        is_all = len(nodes) == len(self)
+        return (self, values) if is_all else (self.select(nodes), values[self.entries(nodes)])
 
     def with_least_leaf(self, n_rows: int, share: float = 0.0) -> "Level":
         """The same nodes under other limits on a child's size, sharing the cache of the expected MI."""

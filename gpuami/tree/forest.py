@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuami.data.weights import Weighting, weigh_rows
 from gpuami.devices.editing import concatenate, keep_splits
-from gpuami.devices.engine import Roots
+from gpuami.devices.engine import Progress, Roots
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level, Paths
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
@@ -18,7 +18,7 @@ from gpuami.rules.common import LEAF
 from gpuami.rules.draws import ColumnDraws, derived_key
 from gpuami.scoring.evaluator import first_level
 from gpuami.tree.bags import Bags, as_flags
-from gpuami.tree.grower import Progress, grow
+from gpuami.tree.grower import grow
 from gpuami.tree.leaf_limit import strongest
 from gpuami.tree.model import Model
 from gpuami.tree.monotone import constrained
@@ -112,7 +112,8 @@ class Forest:
             return list(each(self.grow_alone, numbers.tolist()))
         if is_one_call:
             roots = Roots(np.zeros_like(numbers), Paths.of_roots(bags.keys[numbers]), bags.in_bag[numbers])
-            parts = self.engine.finish(self.root, roots, self.done)
+            parts = self.engine.finish(self.root, roots, partial(self.report, n_trees=len(numbers)))
+            self.n_done.append(len(numbers))
         else:
             for batch in self.batches(numbers):
                 parts.append(grow(self.engine, self.roots(batch), partial(self.report, n_trees=len(batch))))

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.editing import concatenate, graft
-from gpuami.devices.engine import Engine, Roots, Step, leaves_of
+from gpuami.devices.engine import Engine, Progress, Roots, Step, leaves_of
 from gpuami.devices.idioms import ranges
 from gpuami.devices.level import Level, Paths, join_levels
 from gpuami.devices.trees import Trees
 from gpuami.rules.draws import derived_key
 from gpuami.rules.stopping import Limits, is_open, weak_splits
 
-Progress = Callable[[int, float], None]  # is told the depth, and the share of rows that have reached a leaf
 Stepper = Callable[[Level], list[Step] | None]  # splits each level in the engine's place, until it gives None
 
 
@@ -27,7 +26,7 @@ def grow(
     can finish by itself are set aside, and their subtrees are the last parts.
     """
     if not stepper and engine.can_finish(roots).all():
-        return concatenate(engine.finish(roots, Roots(np.arange(len(roots)), roots.paths)))
+        return concatenate(engine.finish(roots, Roots(np.arange(len(roots)), roots.paths), progress))
     parts, replaced, n_nodes, set_aside = [leaves_of(roots)], [np.empty(0, np.int64)], len(roots), []
     level = open_nodes(engine.plan.limits, replace(roots, growing=roots.paths, kept={}))
     while len(level):

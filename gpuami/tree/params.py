@@ -110,8 +110,8 @@ class TreeParams:
 
     @property
     def suits_gpu(self) -> bool:
-        """Whether the host has little to do for a tree. It has much for multiway splits and looking ahead."""
-        return self.categorical_split != MULTIWAY and not self.tries_singles
+        """Whether the host has little to do for a tree. It has much for C4.5's rule and looking ahead."""
+        return not (self.by_gain_ratio or self.tries_singles or self.balances_each_tree)
 
     @property
     def min_gain(self) -> float:

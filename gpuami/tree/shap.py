@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuami.data.matching import Rows
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
-from gpuami.devices.base import Matrix, is_sparse
+from gpuami.devices.base import ExplainedTree, is_sparse
 from gpuami.devices.memory import pieces
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP, Branches
@@ -38,30 +38,27 @@ def expected_value(model: Model) -> NDArray[np.float64]:
 def contributions(hardware: Hardware, model: Model, table: Rows, routed: Routed, room: int) -> NDArray[Any]:
     """The SHAP values of `model.columns`, shape (rows, columns, n_classes)."""
     n_rows, n_nodes = table.matrix.shape[0], model.trees.n_nodes
-    device = hardware.open(CELLS_PER_NODE * n_nodes * (n_rows + OVERHEAD_ROWS))
+    device = hardware.open(CELLS_PER_NODE * n_nodes * (n_rows + OVERHEAD_ROWS), may_copy=True)
     matrix = device.host.hold(table.matrix)
     has_missing = bool(np.isnan((matrix.data if is_sparse(matrix) else matrix).min(initial=0)))
     found = np.zeros((n_rows, len(model.columns), len(model.classes)))
-    with device.active():
+
+    def read(rows: slice, columns: NDArray[np.intp]) -> NDArray[np.float64]:
+        part = matrix[rows][:, table.places(model.columns[columns])]
+        return np.ascontiguousarray((part.toarray() if is_sparse(part) else part).T, np.float64)
+
+    def trees() -> Iterator[ExplainedTree]:
         for tree, shares in model.tree_outputs():
             branches = tree.branches if table.bits is None else branches_for(tree, model.schema, table.bits)
-            tested = np.unique(tree.column[tree.column != LEAF])
-            places, own = table.places(tested), model.columns.searchsorted(tested)
-            outputs = shares[:, :-1]  # they sum to 1, so the last class follows
-            for paths in _paths(tree, tested, outputs, _may_stop(branches, has_missing), room // 2):
-                n_cells = len(paths.factor) * (2 * len(paths.parent) + len(tested) * (len(paths.value) + 2))
-                for rows in pieces(n_rows, max(room // (16 * n_cells), 1)):
-                    values = _columns(matrix[rows], places)
-                    found[rows, own, :-1] += device.shap_values(paths, branches, values).transpose(2, 0, 1)
+            tested, stops = np.unique(tree.column[tree.column != LEAF]), _may_stop(branches, has_missing)
+            for paths in _paths(tree, tested, shares[:, :-1], stops, room // 2):
+                yield ExplainedTree(paths, branches, model.columns.searchsorted(tested))
+
+    with device.active():
+        device.explain(trees(), read, found[:, :, :-1], room)  # probabilities sum to 1, so the last follows
     found[:, :, -1] -= found[:, :, :-1].sum(axis=2)
     found /= len(model.trees)
     return found
-
-
-def _columns(matrix: Matrix, places: NDArray[Any]) -> NDArray[np.float64]:
-    """Shape (columns, rows)."""
-    part = matrix[:, places]
-    return np.ascontiguousarray((part.toarray() if is_sparse(part) else part).T, np.float64)
 
 
 def _branch_shares(tree: Trees) -> NDArray[np.float64]:

@@ -72,7 +72,12 @@ class TrainingSet:
                 passes * params.n_estimators,
                 cells * columns_per_node(params.max_features, d) // d,
             )
-        if params.suits_gpu and self.seed is None and not is_sparse(matrix):
+        # A GPU takes such forests a tree at a time, or by array operations.
+        has_repeats = self.weighting is not None and self.weighting.has_repeats
+        is_slow = self.seed is not None and (
+            has_repeats or (params.min_samples_leaf > 1 and self.categorical.any())
+        )
+        if params.suits_gpu and not is_slow and not is_sparse(matrix):
             return self.hardware.open(passes * (cells + ROW_CELLS * n), matrix, may_copy=True)
         return self.hardware.open(passes * (cells + ROW_CELLS * n))
 

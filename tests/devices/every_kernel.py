@@ -14,9 +14,9 @@ PACKAGE = "gpuami.devices.cuda"
 
 def all_kernels():
     """By name."""
-    from gpuami.devices.cuda.binding import Kernel
+    from gpuami.devices.cuda.jit.binding import Kernel
 
-    modules = pkgutil.iter_modules(importlib.import_module(PACKAGE).__path__, f"{PACKAGE}.")
+    modules = pkgutil.walk_packages(importlib.import_module(PACKAGE).__path__, f"{PACKAGE}.")
     return {
         value.function.__name__: value
         for module in modules

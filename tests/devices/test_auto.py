@@ -35,11 +35,10 @@ def new_process(monkeypatch, tmp_path):
 def choose(monkeypatch, new_process):
     """The device for a job of so many seconds on NumPy, in a new process on a host with a GPU."""
 
-    def choose(seconds, cpu_cached=True, cuda_cached=True, threads=8, gpu=lambda *_: "cuda"):
+    def choose(seconds, cpu_cached=True, threads=8, gpu=lambda *_: "cuda"):
         new_process(cpu_cached)
         monkeypatch.setattr(devices, "find_spec", lambda name: True)
         monkeypatch.setattr(devices, "open_cuda", gpu)
-        monkeypatch.setattr(devices.cuda, "is_cached", lambda: cuda_cached)
         device = Hardware(n_jobs=threads).open(seconds / auto.NUMPY_SECONDS_PER_CELL, may_copy=True)
         return getattr(device, "name", device)
 
@@ -48,13 +47,14 @@ def choose(monkeypatch, new_process):
 
 def test_a_job_must_repay_starting_a_device(choose):
     assert [choose(seconds) for seconds in (0.1, 5, 1000)] == ["numpy", "cpu", "cuda"]
-    assert choose(5, cpu_cached=False, cuda_cached=False) == "numpy"
+    assert choose(5, cpu_cached=False) == "cuda"
+    assert choose(2, cpu_cached=False) == "numpy"
 
 
-def test_a_cold_gpu_gets_no_job_that_the_host_ends_sooner(choose):
-    job = 6.25 * 8 * auto.CPU_SPEEDUP  # so many seconds on the host's 8 threads
-    assert choose(job, cuda_cached=False) == "cpu"
-    assert choose(job) == choose(job, cuda_cached=False, threads=1) == "cuda"
+def test_a_gpu_gets_no_job_that_the_host_ends_sooner(choose):
+    job = 2.5 * 8 * auto.CPU_SPEEDUP  # so many seconds on the host's 8 threads
+    assert choose(job) == "cpu"
+    assert choose(job, threads=1) == "cuda"
 
 
 def test_an_unusable_gpu_is_noted_once(choose, caplog):
@@ -69,12 +69,12 @@ def test_only_jobs_that_a_gpu_speeds_up_are_offered_to_it(monkeypatch):
     X, y = real_table(0, 200, 4)
     forest, asked = AMIForestClassifier(2).fit(X, y), []
     monkeypatch.setattr(auto, "repays_gpu", lambda *_: asked.append(True))
-    AMIForestClassifier(2).fit(X, y), forest.shap_values(X), forest.predict(X), AID3Classifier().fit(X, y)
+    forest.predict(X), gpuami.C45Classifier().fit(X, y), AMIForestClassifier(2).fit(X, y, frequency=1 + y)
     AMITreeClassifier(max_depth=3).fit(X, y), AMITreeClassifier().fit(csr_array(X), y)
     gpuami.rank_features(X, y), gpuami.pairwise_ami(X)
     assert not asked
-    AMITreeClassifier().fit(X, y)
-    assert asked
+    AMITreeClassifier().fit(X, y), AID3Classifier().fit(X, y), forest.fit(X, y), forest.shap_values(X)
+    assert len(asked) == 4
 
 
 @pytest.fixture

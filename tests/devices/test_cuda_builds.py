@@ -68,17 +68,17 @@ def multiply_add(x: np.ndarray) -> None:
 
 
 def test_no_product_is_fused_into_a_sum(ptx_of, kernels, cupy):
-    from gpuami.devices.cuda.binding import Kernel
+    from gpuami.devices.cuda.jit.binding import Kernel
 
     Kernel(logarithm_alone).launch(1, (1,), cupy.ones(3))
     # CUDA's logarithm fuses its own. It is rounded to a whole number at once, so its last bits do not matter.
-    allowed = dict.fromkeys(["fill_logs", "order_values"], fused_products(ptx_of("logarithm_alone")))
+    allowed = dict.fromkeys(["fill_logs", "order_winners"], fused_products(ptx_of("logarithm_alone")))
     assert {name: count for name in kernels if (count := fused_products(ptx_of(name)))} == allowed
     assert [name for name in kernels if fusable_products(ptx_of(name))] == []
 
 
 def test_fused_products_are_seen(ptx_of, cupy):
-    from gpuami.devices.cuda.binding import Kernel
+    from gpuami.devices.cuda.jit.binding import Kernel
 
     control = Kernel(multiply_add)
     control.unweighted_options = tuple(set(control.unweighted_options) - {"--fmad=false"})
@@ -86,8 +86,6 @@ def test_fused_products_are_seen(ptx_of, cupy):
     assert fused_products(ptx_of("multiply_add")) == fusable_products(ptx_of("multiply_add")) == 1
 
 
-@pytest.mark.parametrize(
-    "name", ["count_few_codes", "count_in_shared", "bin_tiles", "count_planes", "keep_interaction", *SCANS]
-)
+@pytest.mark.parametrize("name", ["count_rows", "bin_tiles", "count_planes", "keep_interaction", *SCANS])
 def test_the_hot_kernels_keep_their_tuples_in_registers(ptx_of, kernels, name):
     assert not re.search(r"\.local\b|\bcall\b", ptx_of(name))

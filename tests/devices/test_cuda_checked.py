@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from gpuami import AID3Classifier, AMITreeClassifier, score_features
+from gpuami import AID3Classifier, AMIForestClassifier, AMITreeClassifier, score_features
 from tests.devices.every_kernel import all_kernels, run_every_kernel
 from tests.tables import random_table, real_table
 
@@ -16,9 +16,6 @@ READ_WRITE, WRITES, EQUAL_WRITES = "race of read and write", "race of writes", "
 ALLOWED = {
     # Flags are only ever raised, and are read after the kernel.
     ("bin_tiles", "flags"): {EQUAL_WRITES},
-    # `distinct[rank] = raw` in the arrays' search for thresholds: rows of one rank have one value.
-    # That may be 0.0 in one row and -0.0 in another, but either gives the same threshold.
-    ("cupy_scatter_update", None): {EQUAL_WRITES},
     # CuPy's `flatnonzero`: a lane overwrites the shared sum that the next lane has read. A shuffle of
     # what was read lies between the two, and the checks do not take a shuffle for a barrier.
     ("cupy_nonzero_kernel_incomplete_scan", None): {READ_WRITE},
@@ -27,7 +24,7 @@ ALLOWED = {
 
 def memory_of(finding):
     """The name of the argument in which one of our kernels has a fault."""
-    from gpuami.devices.cuda.binding import unpacked
+    from gpuami.devices.cuda.jit.binding import unpacked
 
     kernel = all_kernels().get(finding.kernel)
     if kernel is None or finding.argument < 0:
@@ -69,6 +66,13 @@ def categories():
         kind(categorical_features=[0, 1, 4], device="cuda").fit(X, y).predict(X + 1)
 
 
+def redraws():
+    """Nodes draw again, and then search their raw values."""
+    X, y = real_table(2, 300, 2)
+    X = np.column_stack([X, y + np.arange(300) % 5, np.zeros((300, 6))])
+    AMIForestClassifier(2, 0, max_features=1, max_bins=4, categorical_features=[2], device="cuda").fit(X, y)
+
+
 def weights():
     """Rows repeat, so that some children have no place in the table of the expected MI."""
     X, y = random_table(5, n=500, d=4, most_values=40)
@@ -77,7 +81,7 @@ def weights():
 
 
 def genotypes():
-    """Rows of 37 bytes, so that loads of eight start at every alignment."""
+    """Blocks of 32 columns overhang the table's 37."""
     X, y = real_table(2, 3001, 37)
     X = np.digitize(X, [-0.5, 0.5]).astype(np.uint8)
     AMITreeClassifier(prune=False, max_depth=3, device="cuda").fit(X, y)
@@ -97,7 +101,8 @@ def streamed_codes():
 
 
 @pytest.mark.parametrize(
-    "job", [run_every_kernel, deep_tree, categories, weights, genotypes, sparse_columns, streamed_codes]
+    "job",
+    [run_every_kernel, deep_tree, categories, redraws, weights, genotypes, sparse_columns, streamed_codes],
 )
 def test_kernels_have_no_faults(faults_of, job):
     assert faults_of(job) == []

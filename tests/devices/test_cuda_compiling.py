@@ -16,12 +16,13 @@ from tests import simulator
 
 PRELUDE = """
 import json, logging, os, sys
-from gpuami.devices import DeviceError, Hardware, cuda
+from gpuami.devices import DeviceError, Hardware
+from gpuami.devices.cuda.jit.cache import prepare_cache
 
 folder, card = sys.argv[1], int(sys.argv[2])
 os.environ["CUPY_CACHE_DIR"] = folder
 if card:
-    cuda.prepare_cache()  # the simulator imports CuPy before the device can
+    prepare_cache()  # the simulator imports CuPy before the device can
     from tests.simulator import driver
     driver.connect(card)
     from tests.simulator import libraries
@@ -95,7 +96,7 @@ def test_a_first_fit_compiles_few_programs_and_reports_each(run, cupy):
         mixed.columns = mixed.columns.astype(str)
         mixed.iloc[::7, 0] = np.nan
 
-        programs, counts, cached = watch_nvrtc(), [], [cuda.is_cached()]
+        programs, counts = watch_nvrtc(), []
         for job in (
             lambda: AMITreeClassifier(device="cuda").fit(X, y),
             lambda: AMITreeClassifier(device="cuda").fit(mixed, y),
@@ -104,25 +105,26 @@ def test_a_first_fit_compiles_few_programs_and_reports_each(run, cupy):
         ):
             job()
             counts.append(len(programs))
-        print(json.dumps([programs, counts, [*cached, cuda.is_cached()]]))
+        print(json.dumps([programs, counts]))
         """)
     )
-    programs, counts, cached = json.loads(out)
-    assert cached == [False, True]
+    programs, counts = json.loads(out)
     assert log == [PROGRESS.format(number + 1) for number in range(len(programs))]
     assert all(count <= most for count, most in zip(counts, MOST_PROGRAMS, strict=True)), counts
     # One program with CUB's or libcu++'s headers takes as long as thirty without.
     assert not any("#include <cub/" in program["source"] for program in programs)
     for program in programs:
         if "-DCUPY_JIT_MODE" in program["options"]:
-            assert any(option.endswith(str(Path("devices/cuda/include"))) for option in program["options"])
+            assert any(
+                option.endswith(str(Path("devices/cuda/jit/include"))) for option in program["options"]
+            )
     if cupy.cuda.nvrtc.getVersion() >= (12, 8):
         assert sum("using precompiled header" not in program["log"] for program in programs) <= 9
 
 
 def test_our_header_keeps_libcudacxx_out(cupy):
     """Fails if CuPy renames the header that ours replaces, or includes libcu++ by another way."""
-    from gpuami.devices.cuda.binding import INCLUDE
+    from gpuami.devices.cuda.jit.binding import INCLUDE
 
     source = """
     #include <cupy/carray.cuh>
@@ -159,7 +161,7 @@ def test_a_command_sees_the_progress(run):
 
 def test_a_compiler_that_refuses_precompiled_headers_does_without(run):
     out, _ = run("""
-        from gpuami.devices.cuda.compiler import PrecompiledHeaders
+        from gpuami.devices.cuda.jit.compiler import PrecompiledHeaders
         PrecompiledHeaders.options = ("--no-such-option",)
         programs = watch_nvrtc()
         open_gpu()
@@ -189,11 +191,11 @@ def test_a_job_runs_without_a_cache_folder(run, folder):
         """
         from gpuami import adjusted_mutual_info_score as score
         labels = [0, 0, 1, 1, 2, 2], [0, 0, 1, 1, 1, 2]
-        print(score(*labels, device="cuda") == score(*labels, device="numpy"), cuda.is_cached())
+        print(score(*labels, device="cuda") == score(*labels, device="numpy"))
         """,
         cache=folder,
     )
-    assert out == "True False"
+    assert out == "True"
     assert ["Set CUPY_CACHE_DIR" in line for line in log] == [True]
 
 
@@ -236,6 +238,6 @@ def test_the_advice_names_the_part_that_is_at_fault(cupy, monkeypatch):
     assert "needs CUDA's compiler" in remedy(0, failure)
 
 
-def test_asking_about_the_cache_does_not_import_cupy():
-    code = "import sys; from gpuami.devices import cuda; cuda.is_cached(); sys.exit('cupy' in sys.modules)"
+def test_choosing_a_device_does_not_import_cupy():
+    code = "import sys, gpuami.devices; sys.exit('cupy' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

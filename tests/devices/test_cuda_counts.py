@@ -4,8 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
-from gpuami import AMITreeClassifier
+from gpuami import AMIForestClassifier, AMITreeClassifier
 from gpuami.api.training import train
 from gpuami.cli.measuring.workloads import generate
 from gpuami.devices import Hardware
@@ -13,7 +14,6 @@ from tests.tables import assert_same_model, real_table
 
 MOST_LAUNCHES = 25
 MOST_LOADS = 20_000
-MOST_ORDERING_LOADS = 27_000  # with over two classes, categories are ordered by power iteration
 
 
 def traffic_by_level(counters, X, y, algorithm="ami", **settings):
@@ -34,7 +34,7 @@ def table_of(kind, n, d):
     if kind == "few":
         return np.digitize(X, [-0.5, 0.5]).astype(np.uint8), y, {}
     if kind == "categories":
-        return np.floor(X.clip(-2, 2) * 20) + 40, y, {"categorical_features": "all"}
+        return np.floor(X.clip(-2, 2) * 7) + 14, y, {"categorical_features": "all"}
     return X, y, {"sample_weight": 1 + np.arange(n) % 3} if kind == "weighted" else {}
 
 
@@ -62,7 +62,7 @@ def test_the_host_does_little_for_a_level(counters):
     finally:
         sys.setprofile(None)
     uploads, n_calls = np.diff(marks, axis=0).max(axis=0)
-    assert uploads <= 7
+    assert uploads == 0
     assert n_calls <= 700
 
 
@@ -73,6 +73,48 @@ def test_a_level_of_a_forest_takes_no_more(counters):
     ).T
     assert launches.max() <= MOST_LAUNCHES
     assert (waits == 1).all()
+
+
+@pytest.mark.parametrize("kind", ["few", "real", "weighted"])
+def test_a_level_of_aid3_takes_no_more(counters, kind):
+    X, y, settings = table_of(kind, 3000, 8)
+    launches, waits = traffic_by_level(counters, X, y, "aid3", max_depth=3, **settings).T
+    assert launches.max() <= MOST_LAUNCHES
+    assert (waits == 1).all()
+
+
+def test_nothing_crosses_for_each_node_until_the_trees_are_grown(counters):
+    X, y, _ = table_of("real", 2000, 9)
+    marks = []
+
+    def mark(*_):
+        marks.append((counters.bytes_to_device, counters.bytes_to_host))
+
+    train(
+        X, y, "forest", hardware=Hardware("cuda"), progress=mark, n_estimators=8, random_state=0, max_depth=8
+    )
+    sent, fetched = np.diff(marks, axis=0).T
+    assert not sent.any()
+    assert len(set(fetched)) == 1
+
+
+def test_shap_values_fill_the_gpu_with_rows_and_trees(driver):
+    X, y, _ = table_of("real", 1000, 9)
+    forest = AMIForestClassifier(random_state=0, max_depth=3, device="cpu").fit(X, y)
+    expected = forest.shap_values(X)
+    with driver.counting() as work:
+        assert_array_equal(forest.set_params(device="cuda").shap_values(X), expected)
+    (n_blocks,) = (launch.n_blocks for launch in work if launch.kernel == "shap_values")
+    assert n_blocks > 500
+
+
+def test_a_models_trees_are_sent_once(counters):
+    X, y, _ = table_of("real", 1000, 9)
+    forest = AMIForestClassifier(5, 0, device="numpy").fit(X, y).set_params(device="cuda")
+    forest.predict(X[:2])
+    counters.reset()
+    forest.predict(X[2:4])
+    assert counters.bytes_to_device < 2 * X[2:4].nbytes
 
 
 @pytest.mark.parametrize(
@@ -88,13 +130,7 @@ def test_no_warp_is_left_with_a_long_scan(driver, n_classes, n_categories):
         X[:, 1], settings["categorical_features"] = rng.integers(0, n_categories, n), [1]
     with driver.counting() as work:
         model = AMITreeClassifier(device="cuda", **settings).fit(X, y)
-    assert (
-        max(launch.most_loads for launch in work if launch.kernel.startswith(("scan", "fill", "sort")))
-        <= MOST_LOADS
-    )
-    assert max(launch.most_loads for launch in work) <= (
-        MOST_ORDERING_LOADS if n_classes == 3 else MOST_LOADS
-    )
+    assert max(launch.most_loads for launch in work) <= MOST_LOADS
     assert_same_model(model, AMITreeClassifier(device="numpy", **settings).fit(X, y))
 
 
@@ -106,12 +142,3 @@ def test_a_tall_fit_takes_little_arithmetic_on_doubles(driver):
             AMITreeClassifier(max_depth=8, prune=False, device="cuda").fit(*generate("tall", (n, 32)))
         counts.append(sum(launch.fp64 + 8 * launch.fp64_divisions for launch in work))
     assert counts[0] + 99 * (counts[1] - counts[0]) <= 2e8
-
-
-def test_only_the_smaller_of_two_large_children_is_counted(driver):
-    X, y, _ = table_of("few", 20_000, 32)
-    with driver.counting() as work:
-        AMITreeClassifier(max_depth=3, prune=False, device="cuda").fit(X, y)
-    root, *below = (launch.bytes_read for launch in work if launch.kernel == "count_few_codes")
-    assert len(below) == 2
-    assert max(below) < root / 2

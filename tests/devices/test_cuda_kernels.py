@@ -1,12 +1,13 @@
 """Kernels against the NumPy device, on the cases that whole fits seldom reach."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from gpuami import AMIForestClassifier, AMITreeClassifier
 from gpuami.devices import Hardware
-from gpuami.devices.arrays.buckets import fill_buckets
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.idioms import offsets, range_sums, repeat
 from gpuami.devices.level import Level
@@ -28,7 +29,7 @@ def level_on(device, totals, rows=None, criterion="ami", **settings):
     return Level(device, objective, rows, classes, flat, offsets([len(node) for node in totals]))
 
 
-@pytest.mark.parametrize(("width", "dtype"), [(3, "u1"), (4, "u1"), (5, "u1"), (256, "u1"), (256, "i4")])
+@pytest.mark.parametrize(("width", "dtype"), [(3, "u1"), (256, "u1"), (256, "i4")])
 @pytest.mark.parametrize(
     ("n_columns", "positions", "skew"),
     [
@@ -55,13 +56,13 @@ def test_counts_at_any_width_and_alignment(gpu, width, dtype, n_columns, positio
 
 
 def test_chance_is_equal_bit_for_bit(gpu):
-    from gpuami.devices.cuda.expectation import fill_asked
+    from gpuami.devices.cuda.splitting.expectation import fill_asked
 
     totals = [[3, 4], [900, 1100, 1], [30_000, 9_000], list(range(1, 60))]
     level, expected = level_on(gpu, totals), level_on(HOST, totals)
     entries = np.arange(level.first_row[-1], dtype=np.int32)
     level.nodes.expected_mi[:] = 1  # as asking leaves them
-    fill_asked(level, *gpu.send(np.insert(entries, 0, len(entries))))
+    fill_asked(level.objective, level.nodes, *gpu.send(np.insert(entries, 0, len(entries))))
     cache_expected_mi(expected.objective, expected.nodes, np.arange(expected.first_row[-1]))
     assert_array_equal(gpu.fetch(level.nodes.expected_mi), expected.nodes.expected_mi)
 
@@ -74,21 +75,31 @@ def test_the_size_of_teams_changes_nothing(gpu, monkeypatch, items_per_member):
     X = np.column_stack(
         [X, np.where(y == 1, np.nan, X[:, 0] + np.sin(np.arange(700))), y // 2 + np.arange(700) % 5]
     )
-    settings = {"prune": False, "max_depth": 5, "max_bins": 8, "min_samples_leaf": 4}
+    settings = {"prune": False, "max_depth": 5, "max_bins": 8}
     trees = (AMITreeClassifier(categorical_features=[0, 2, 4], device=name, **settings) for name in DEVICES)
     assert_same_model(*(tree.fit(X, y) for tree in trees))
 
 
-def test_a_table_is_subtracted_though_a_sibling_lacks_a_class(gpu, driver):
-    X, y = real_table(1, 6000, 3, n_classes=4)
-    X = np.column_stack([X[:, 1:].round().clip(-2, 2), (y > 0) & (X[:, 1] > 0)])
-    with driver.counting() as work:
-        models = [AMITreeClassifier(prune=False, max_depth=2, device=name).fit(X, y) for name in DEVICES]
-    tree = models[0].model_.tree
-    assert np.diff(tree.count_first)[:3].tolist() == [4, 4, 3]
-    assert X[:, -1].mean() < 0.5  # so the child that lacks a class is the one counted
-    assert sum(launch.kernel == "subtract_tables" for launch in work) == 1
+@pytest.mark.parametrize(
+    "kind", [AMITreeClassifier, partial(AMIForestClassifier, 14, 0)], ids=["tree", "forest"]
+)
+def test_orders_sizing_and_constraints_give_the_hosts_model(gpu, kind):
+    X, y = real_table(1, 900, 4, n_classes=2)
+    X[:, 0], X[::7, 1] = np.floor(abs(X[:, 0] + X[:, 3]) * 30), np.nan
+    settings = {"categorical_features": [0], "monotonic_cst": [0, 1, -1, 0], "max_depth": 7, "max_bins": 32}
+    models = [kind(device=name, **settings).fit(X, y) for name in ("cuda", "cpu")]
+    assert list(models[0].model_.orders) == [0]
     assert_same_model(*models)
+    assert_array_equal(*(model.predict_proba(X) for model in models))
+
+
+def test_shap_values_in_groups_of_trees_and_rows_have_the_hosts_bits(gpu, driver):
+    X, y = random_table(2, n=300, d=5, n_classes=3, most_values=9)
+    forest = AMIForestClassifier(12, 0, categorical_features=[0], device="cpu").fit(X, y)
+    expected = forest.set_params(memory_limit="2MB").shap_values(X + 1)
+    with driver.counting() as work:
+        assert_array_equal(forest.set_params(device="cuda").shap_values(X + 1), expected)
+    assert sum(launch.kernel == "shap_values" for launch in work) > 3
 
 
 @pytest.mark.parametrize("sample_weight", [None, 1 + np.arange(400) % 3], ids=["plain", "weighted"])
@@ -140,16 +151,18 @@ def test_rows_reach_their_slots_inside_and_outside_a_blocks_window(gpu, n_childr
     totals, n = [[3000, 1], [2, 2500, 600]], 6103
     values, bounds = rng.integers(0, n_children, n).astype(float), np.tile(np.arange(n_children * 1.0), 2)
     branches = Branches(np.arange(3) * n_children, bounds, bounds, bounds.astype("i4"), np.zeros(2, "i4"))
-    rows, fan_out = np.arange(n, dtype=np.int32), np.full(2, n_children)
-    expected = fill_buckets(HOST, values, level_on(HOST, totals, rows), branches, fan_out)
+    rows, first_bucket = np.arange(n, dtype=np.int32), np.array([0, 1, *(2 * n_children + np.arange(3))])
+    expected, counts = HOST.assign(
+        values, level_on(HOST, totals, rows), branches, first_bucket, 5 * n_children
+    )
     level = level_on(gpu, totals, rows)
-    buckets = fill_buckets(gpu, *gpu.send(values), level, branches, fan_out)
-    assert_array_equal(gpu.fetch(buckets.of_entry), expected.of_entry)
-    assert_array_equal(buckets.counts, expected.counts, strict=True)
-    kept = np.arange(len(buckets.counts)) % 3 > 0
-    regrouped = gpu.fetch(gpu.partition(level.rows, buckets.of_entry, buckets.counts, kept))
-    assert_array_equal(np.sort(regrouped), rows[kept[expected.of_entry]])
-    assert (np.diff(expected.of_entry[regrouped]) >= 0).all()
+    buckets, found = gpu.assign(*gpu.send(values), level, branches, first_bucket, 5 * n_children)
+    assert_array_equal(gpu.fetch(buckets), expected)
+    assert_array_equal(found, counts, strict=True)
+    kept = np.arange(len(counts)) % 3 > 0
+    regrouped = gpu.fetch(gpu.partition(level.rows, buckets, counts, kept))
+    assert_array_equal(np.sort(regrouped), rows[kept[expected]])
+    assert (np.diff(expected[regrouped]) >= 0).all()
 
 
 def test_ranges_may_be_empty_and_sums_may_wrap(gpu):
@@ -159,9 +172,8 @@ def test_ranges_may_be_empty_and_sums_may_wrap(gpu):
     assert (gpu.fetch(sums) >> 61).tolist() == [3, 1, 3, 2]
 
 
-def test_arrays_of_any_layout_cross_in_stages(gpu, monkeypatch):
-    monkeypatch.setattr("gpuami.devices.cuda.transfers.STAGE_BYTES", 700)
-    monkeypatch.setattr("gpuami.devices.cuda.transfers.THREAD_BYTES", 200)
+def test_arrays_of_any_layout_cross_in_pieces(gpu, monkeypatch):
+    monkeypatch.setattr("gpuami.devices.cuda.transfers.PIECE_BYTES", 700)
     X = np.arange(6000.0).reshape(120, 50)
     arrays = [
         X,

@@ -67,12 +67,12 @@ def test_streamed_codes_give_the_same_model_within_the_limit(spilled, growth, ki
 
 @pytest.mark.parametrize(
     ("limit", "routed_by"),
-    [(900_000, {"assign"}), (2_500_000, {"assign", "assign_sides"}), (5_000_000, {"assign_sides"})],
+    [(900_000, {"assign"}), (3_400_000, {"assign", "assign_children"}), (5_000_000, {"assign_children"})],
 )
-def test_a_level_takes_one_step_only_if_that_fits_the_limit(driver, growth, limit, routed_by):
+def test_levels_stay_on_the_gpu_only_if_that_fits_the_limit(driver, growth, limit, routed_by):
     X, y = real_table(1, 6000, 3)
-    X[:, 1] = np.floor(abs(X[:, 1]) * 200)
-    settings = {"prune": False, "max_depth": 5, "categorical_features": [1]}
+    X[:, 1] = np.floor(abs(X[:, 1]) * 6)
+    settings = {"prune": False, "max_depth": 11, "categorical_features": [1]}
     with driver.counting() as work:
         model = AMITreeClassifier(device="cuda", memory_limit=limit, **settings).fit(X, y)
     assert {launch.kernel for launch in work if launch.kernel.startswith("assign")} == routed_by

@@ -84,4 +84,4 @@ def test_the_table_of_stages_names_real_files():
     for stage in "Binning", "Histogram", "Splitting", "Refining", "Partition", "Predict":
         for folder, cell in zip(folders, row_of(stage), strict=True):
             for name in re.findall("`(.*?)`", cell):
-                assert (ROOT / "gpuami" / folder / name).is_file()
+                assert (ROOT / "gpuami" / folder / name).exists()

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.arrays.histogram import tally
+from gpuami.devices.arrays.histogram import column_histograms
 from gpuami.devices.base import Device
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.idioms import bits, offsets, ranges, run_starts
+from gpuami.devices.idioms import lengths, offsets, ranges, run_starts
 from gpuami.devices.level import Level
 from gpuami.devices.splits import Records
 from gpuami.rules.common import (
@@ -28,7 +28,7 @@ from gpuami.rules.ties import score_key
 Ints = NDArray[np.int64]
 
 
-class Values(NamedTuple):
+class ValueTables(NamedTuple):
     """The tables of some nodes' winning columns, by node and then by code.
 
     Attributes:
@@ -46,51 +46,29 @@ class Values(NamedTuple):
     count: Ints  # type: ignore[assignment]
 
 
-def count_values(
-    binned: BinnedMatrix, level: Level, values: Array, nodes: NDArray[np.intp], column: Ints
-) -> Values:
-    """`values` and `column` cover the whole level; only `nodes` are counted."""
+def count_values(binned: BinnedMatrix, level: Level, values: Array, column: Ints) -> ValueTables:
     device, size = binned.device, binned.bins.size[column]
-    if len(nodes) < len(level):
-        values = values[level.entries(nodes)]
-        level = level.select(nodes)
-    label_bits, code_bits = (
-        bits(level.n_classes.max()),
-        bits(binned.bins.missing[column[nodes]].max() + size.max() + 1),
-    )
-    codes = device.bin_values(
-        values,
-        level.per_entry(column[nodes][level.segment_node].astype(np.int32)),
-        binned.device_bins,
-    )
-    dtype = np.int32 if bits(len(nodes)) + code_bits + label_bits < 32 else np.int64
-    keys = level.per_entry((level.segment_node << code_bits + label_bits | level.segment_label).astype(dtype))
-    keys, count = (
-        device.fetch(part).astype(np.int64)
-        for part in tally(device, keys | codes.astype(dtype) << label_bits, level.entry_counts())
-    )
-    first_cell = run_starts(np, keys >> label_bits)
-    node, code = np.divmod(keys[first_cell[:-1]] >> label_bits, 1 << code_bits)
-    node = nodes[node]
-    return Values(
-        node, np.where(code < size[node], code, MISSING), first_cell, keys & (1 << label_bits) - 1, count
-    )
+    columns = level.per_entry(column[level.segment_node].astype(np.int32))
+    codes = device.bin_values(values, columns, binned.device_bins)
+    highest = int(max(binned.bins.missing[column].max(), size.max()))
+    found = column_histograms(device, level, codes, column, highest)
+    first, code, label, count = (device.fetch(part).astype(np.int64) for part in found[1:5])
+    node = np.arange(len(level)).repeat(lengths(first))
+    first_cell = run_starts(np, node << 32 | code)
+    node, code = node[first_cell[:-1]], code[first_cell[:-1]]
+    return ValueTables(node, np.where(code < size[node], code, MISSING), first_cell, label, count)
 
 
-def category_order(device: Device, level: Level, table: Values, n_values: Ints) -> NDArray[Any]:
+def category_order(device: Device, level: Level, table: ValueTables, n_values: Ints) -> NDArray[Any]:
     """Each value's place along the direction in which its node's values differ most in their classes."""
     weight, place = np.zeros((2, len(table.node)))
-    space, classes = (
-        Categories(table.first_cell, weight, place, np.empty(level.n_classes.max() + 1)),
-        (level.class_weights.copy(), level.first_class),
-    )
-    device.host.run(
-        place_each, space, table.label, table.count, level.objective.weight_shift, offsets(n_values), classes
-    )
+    space = Categories(table.first_cell, weight, place, np.empty(level.n_classes.max() + 1))
+    classes, shift = (level.class_weights.copy(), level.first_class), level.objective.weight_shift
+    device.host.run(place_each, space, table.label, table.count, shift, offsets(n_values), classes)
     return place
 
 
-def choose_subsets(device: Device, level: Level, table: Values, records: Records) -> NDArray[np.bool_]:
+def choose_subsets(device: Device, level: Level, table: ValueTables, records: Records) -> NDArray[np.bool_]:
     """Whether each value goes left: the one that won, or a subset if that scores higher still.
 
     `records` holds a record for every node of the level, and is brought up to date.
@@ -100,20 +78,17 @@ def choose_subsets(device: Device, level: Level, table: Values, records: Records
     nodes = np.flatnonzero(n_values >= FEWEST_VALUES)
     if not len(nodes):
         return left
-    objective, order = (
-        level.objective,
-        np.lexsort((category_order(device, level, table, n_values), table.node)),
-    )
+    order = np.lexsort((category_order(device, level, table, n_values), table.node))
     order = order[n_values[table.node] >= FEWEST_VALUES]
     n_cells = np.diff(table.first_cell)[order]
     cells = ranges(table.first_cell[order], n_cells)
-    first_value = offsets(n_values[nodes])
-    penalty, rank = subset_penalty(objective, level.scales[nodes], n_values[nodes]), np.arange(len(order))
-    value, label, column = (
-        a.astype(np.int32) for a in (rank.repeat(n_cells), table.label[cells], records[nodes, COLUMN])
-    )
+    first_value, rank = offsets(n_values[nodes]), np.arange(len(order), dtype=np.int32)
+    penalty = subset_penalty(level.objective, level.scales[nodes], n_values[nodes])
+    label, column = table.label[cells].astype(np.int32), records[nodes, COLUMN].astype(np.int32)
     count = table.count[cells].astype(np.int32 if level.weights is None else np.int64)
-    sent = device.send(nodes, offsets(n_cells)[first_value], value, label, count, column, penalty)
+    sent = device.send(
+        nodes, offsets(n_cells)[first_value], rank.repeat(n_cells), label, count, column, penalty
+    )
     found = device.scan_histograms(Histograms(*sent, 1, THRESHOLD), level)  # type: ignore[call-arg]
     wins = (score_key(found[:, SCORE]) > score_key(records[nodes, SCORE])) | (records[nodes, LOW] == NO_VALUE)
     for field in SCORE, ADJUSTED_GAIN, PENALTY:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.arrays.buckets import children_in, fill_buckets
-from gpuami.devices.arrays.categories import Values, choose_subsets, count_values
+from gpuami.devices.arrays.categories import ValueTables, choose_subsets, count_values
+from gpuami.devices.arrays.partition import children_below
 from gpuami.devices.arrays.sampling import sampled_blocks
 from gpuami.devices.arrays.thresholds import exact_thresholds, search_within_bins
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block
-from gpuami.devices.engine import Engine, Plan, R, Step, children_of, make_step
+from gpuami.devices.engine import Engine, Plan, R, Step, make_step
 from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
@@ -105,9 +105,7 @@ class ArrayEngine(Engine):
     def score_subsets(self, level: Level, records: Records) -> None:
         """Gives each record the score, gain and penalty of its column's best subset, if it has one."""
         column = records[:, COLUMN].astype(np.int64)
-        table = count_values(
-            self.binned, level, self.binned.take(level, column), np.arange(len(level)), column
-        )
+        table = count_values(self.binned, level, self.binned.take(level, column), column)
         choose_subsets(self.device, level, table, records)
 
     def best_gain_ratios(self, level: Level) -> Records:
@@ -126,12 +124,12 @@ class ArrayEngine(Engine):
         missing, parts = np.full(n, STOP, np.int32), []
         if len(nodes := np.flatnonzero(ordered)):
             with np.errstate(all="ignore"):  # infinities are ordinary values
-                parts.append(
-                    threshold_branches(nodes, exact_thresholds(binned, level, values, nodes, records))
-                )
+                thresholds = exact_thresholds(binned, level, values, nodes, records)
+                parts.append(threshold_branches(nodes, thresholds))
             missing[nodes] = records[nodes, SIDE]
         if len(nodes := np.flatnonzero(~ordered)):
-            table = count_values(binned, level, values, nodes, column)
+            table = count_values(binned, *level.with_values(nodes, values), column[nodes])
+            table = table._replace(node=nodes[table.node])
             if binned.split_types[column[nodes[0]]] == MULTIWAY:
                 child: NDArray[Any] = ranges(np.zeros(n, np.int64), np.bincount(table.node, minlength=n))
             else:
@@ -142,8 +140,7 @@ class ArrayEngine(Engine):
         node, low, high, child = map(np.concatenate, zip(*parts, strict=True))
         order, first = node.argsort(kind="stable"), offsets(np.bincount(node, minlength=n))
         branches = Branches(first, low[order], high[order], child[order].astype(np.int32), missing)
-        buckets = fill_buckets(self.device, values, level, branches, children_of(branches))
-        children = children_in(self.device, level, buckets)
+        children = children_below(self.device, level, values, branches)
         return [make_step(level, column, level.adjusted_gains(records), branches, children)]
 
 
@@ -158,7 +155,7 @@ def threshold_branches(nodes: NDArray[np.intp], thresholds: NDArray[np.float64])
 
 
 def value_branches(
-    binned: BinnedMatrix, table: Values, column: NDArray[np.int64], child: NDArray[Any]
+    binned: BinnedMatrix, table: ValueTables, column: NDArray[np.int64], child: NDArray[Any]
 ) -> tuple[NDArray[Any], ...]:
     """Each branch's (node, low, high, child): one value of an exact column, or one bin of another."""
     present = table.code != MISSING

@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
-from gpuami.devices.idioms import bincount, bits, range_sums, repeat, run_starts, sum_by
+from gpuami.devices.idioms import bits, lengths, range_sums, repeat, run_starts, sum_by
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
-from gpuami.rules.common import MISSING, Array, Histograms
+from gpuami.rules.common import MISSING, THRESHOLD, Array, Histograms
 
 HistogramJob = Callable[[], Histograms]
 
 WIDEST_TABLE = 256
+SPARE_CELLS = 16  # that a table may have beyond two for each row
 
 
 def plan_histograms(device: Device, block: Block, level: Level, limit: int) -> Iterator[HistogramJob]:
@@ -37,26 +38,17 @@ def plan_histograms(device: Device, block: Block, level: Level, limit: int) -> I
                 yield partial(sparse_histograms, device, block, level.select(nodes), nodes)
         return
     cells = block.width * level.n_classes
-    tabled = (
-        (cells <= 2 * level.sizes + device.spare_cells)
-        & (block.width <= WIDEST_TABLE)
-        & (level.weights is None)
-    )
+    has_tables = block.width <= WIDEST_TABLE and level.weights is None
+    tabled = (cells <= 2 * level.sizes + SPARE_CELLS) & has_tables
     n_columns = block.codes.shape[1]
     for job, chosen, costs in (table_histograms, tabled, cells), (sorted_histograms, ~tabled, level.sizes):
-        for nodes, each in batches_of(np.flatnonzero(chosen), costs, n_columns, limit):
+        listed = np.flatnonzero(chosen)
+        for batch in batches(costs[listed], max(limit // n_columns, min(limit // 1024, 256))):
+            nodes = listed[batch]
             part = level if len(nodes) == len(level) else level.select(nodes)
             rows = level.entries(nodes) if block.sampled else part.rows
-            for positions in each:
+            for positions in pieces(n_columns, limit // int(costs[nodes].sum())):
                 yield partial(job, device, block, part, nodes, rows, positions)
-
-
-def batches_of(
-    nodes: NDArray[np.intp], costs: NDArray[np.int64], n_columns: int, limit: int
-) -> Iterator[tuple[NDArray[np.intp], list[slice]]]:
-    """Some of `nodes` at a time, with the ranges of columns in which they cost about `limit`."""
-    for batch in batches(costs[nodes], max(limit // n_columns, min(limit // 1024, 256))):
-        yield nodes[batch], pieces(n_columns, limit // int(costs[nodes[batch]].sum()))
 
 
 def pairs_of(device: Device, block: DenseBlock, nodes: NDArray[Any], positions: slice) -> tuple[Array, Array]:
@@ -100,9 +92,7 @@ def tally(device: Device, keys: Array, counts: Array | None = None) -> tuple[Arr
     order = None if counts is None else xp.argsort(keys)
     keys = xp.sort(keys) if order is None else keys[order]
     starts = run_starts(xp, keys)
-    sums = (
-        (starts[1:] - starts[:-1]).astype(np.int32) if counts is None else range_sums(counts[order], starts)
-    )
+    sums = lengths(starts).astype(np.int32) if counts is None else range_sums(counts[order], starts)
     return keys[starts[:-1]], sums
 
 
@@ -142,15 +132,23 @@ def sorted_histograms(
     return listed_histograms(xp, first, (node.repeat(lanes), column), (value, label, count), block.split_type)
 
 
+def column_histograms(
+    device: Device, level: Level, codes: Array, columns: NDArray[Any], missing: int
+) -> Histograms:
+    """Of one column in each node, from each row's code. None is above `missing`."""
+    block = DenseBlock(codes[:, None], columns[:, None], missing + 1, missing, THRESHOLD)
+    return sorted_histograms(device, block, level, np.arange(len(level)), slice(None), slice(0, 1))
+
+
 def sparse_histograms(device: Device, block: SparseBlock, part: Level, nodes: NDArray[Any]) -> Histograms:
     """Sorts the stored entries by (node, bin, label), and infers the cells of the value 0."""
     xp = device.xp
     label_bits, bin_bits = bits(part.n_classes.max()), bits(len(block.bin_position))
-    stored_bin, lengths = stored_bins(xp, block, part.rows)
+    stored_bin, n_stored = stored_bins(xp, block, part.rows)
     row_key = part.per_entry(part.segment_node << bin_bits + label_bits | part.segment_label)
-    keys = repeat(row_key, lengths, len(stored_bin)) | stored_bin.astype(np.int64) << label_bits
+    keys = repeat(row_key, n_stored, len(stored_bin)) | stored_bin.astype(np.int64) << label_bits
     counts = part.entry_counts()
-    keys, count = tally(device, keys, None if counts is None else repeat(counts, lengths, len(keys)))
+    keys, count = tally(device, keys, None if counts is None else repeat(counts, n_stored, len(keys)))
 
     def unpack(keys: Array) -> tuple[Array, Array, Array]:
         return (
@@ -174,9 +172,7 @@ def sparse_histograms(device: Device, block: SparseBlock, part: Level, nodes: ND
     zero_keys = (pair_node << bin_bits | block.zero_bin[pair_position]) << label_bits
     count = xp.where(stored_bin == block.zero_bin[position], 0, count)
     cell = repeat(zero_ends - n_classes, xp.diff(pair_starts), len(keys)) + label
-    in_other_cells = (
-        bincount(cell, n_zeros, count) if counts is None else sum_by(device.xp, cell, n_zeros, count)
-    )
+    in_other_cells = sum_by(xp, cell, n_zeros, count.astype(np.int64))
     zero_count = totals[first_class[pair_node][owner] + zero_label] - in_other_cells
 
     keys = xp.concatenate([keys, zero_keys[owner] | zero_label])

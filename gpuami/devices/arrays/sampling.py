@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpuami.devices.arrays.histogram import stored_bins
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock, code_type
-from gpuami.devices.idioms import gather_columns, repeat
+from gpuami.devices.idioms import repeat
 from gpuami.devices.level import Level
 from gpuami.rules.common import Array
 
@@ -19,10 +19,10 @@ def gather(block: Block, level: Level, positions: NDArray[np.int32], width: int)
     A position past the block's last gives 0. In a sparse block, missing becomes `width - 1`.
     """
     device, xp, n_columns, k = level.device, level.device.xp, len(block.columns), positions.shape[1]
-    if isinstance(block, DenseBlock):
-        return gather_columns(block.codes, level.rows, *device.send(level.first_row, positions))
     node = level.per_entry(level.segment_node)
     at, real = device.send(np.minimum(positions, n_columns - 1), positions < n_columns)
+    if isinstance(block, DenseBlock):
+        return block.codes[level.rows[:, None], at.take(node, axis=0)] * real.take(node, axis=0)
     codes = ((block.zero_bin[at] - block.first_bin[at]) * real).astype(code_type(width))[node]
     bins, n_stored = stored_bins(xp, block, level.rows)
     entry, position = repeat(xp.arange(len(node)), n_stored, len(bins)), block.bin_position[bins]

@@ -31,7 +31,7 @@ from gpuami.devices.cpu.workspace import (
     workspace_for,
 )
 from gpuami.devices.editing import concatenate
-from gpuami.devices.engine import Plan, Roots, Step, weighed
+from gpuami.devices.engine import Plan, Progress, Roots, Step, weighed
 from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level, Sums
 from gpuami.devices.memory import batches
@@ -124,16 +124,15 @@ class CpuEngine(ArrayEngine):
         return (is_small | (self.plan.draws.per_node > 0)) & (level.n_classes <= MANY_CLASSES)
 
     def finish(
-        self,
-        level: Level,
-        roots: Roots,
-        done: Callable[[int], None] | None = None,
-        splits: Records = NO_SPLITS,
+        self, level: Level, roots: Roots, progress: Progress | None = None, splits: Records = NO_SPLITS
     ) -> list[Trees]:
+        n_done = []
+
         def fitted(growing: Growing, n_trees: int) -> Trees:
             trees, sums = grown_trees(growing)
-            if done:
-                done(n_trees)
+            if progress:
+                n_done.append(n_trees)
+                progress(0, sum(n_done) / len(roots.nodes))
             return trees if level.weights is None else weighed(trees, level.objective, Sums(*sums.T.copy()))
 
         return self.grow(level, roots, splits.ravel(), None, fitted)

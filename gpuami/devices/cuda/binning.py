@@ -3,21 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
-from cupyx import jit
 
-from gpuami.devices.cuda.binding import Kernel
-from gpuami.devices.cuda.grids import item, over_tiles, tile_place
-from gpuami.devices.cuda.intrinsics import sort_key
+from gpuami.devices.cuda.grids import item, tile_place
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import sort_key
 from gpuami.rules.common import Array, BinEdges
 from gpuami.rules.lanes import Lane, int64
-from gpuami.rules.routing import code_of
+from gpuami.rules.routing import code_at, code_of
 
 SMALLEST_FLOAT32 = 2.0**-149
 FLOAT32_FRACTION = (1 << 23) - 1
 
-TILE_COLUMNS = 16
-STAGED_EDGES = 255  # for each column of a tile; odd, so that the columns' edges start in different banks
-ROWS_PER_THREAD = 128
+TILE_COLUMNS = 8  # that fill a sector of the matrix. With more, a warp's searches would share fewer edges.
 
 
 class Dense(NamedTuple):
@@ -46,67 +43,25 @@ def sample(matrix: Dense, rows: Array, columns: Array, out: Array) -> None:
         out[j, i] = read(matrix, rows[i], columns[j])
 
 
-def code_strip(
-    matrix: Dense, source: int, bins: BinEdges, staged: BinEdges, column: int, place: Lane, codes: Array
-) -> Lane:
-    """Codes this thread's rows of one column. Returns whether all were edges, and all were present."""
-    strip, position = place
-    top, x = (strip - jit.threadIdx.y) * ROWS_PER_THREAD, int64(jit.threadIdx.x)
-    exact = True
-    present = True
-    bottom = min(top + ROWS_PER_THREAD * jit.blockDim.y, len(codes))
-    for row in range(top + jit.threadIdx.y, bottom, jit.blockDim.y):
-        value = read(matrix, row, source)
-        if value != value:
-            code, is_edge, present = staged.missing[x], True, False
-        elif staged.size[x] <= STAGED_EDGES:
-            code, is_edge = code_of(staged, x, sort_key(value))
-        else:
-            code, is_edge = code_of(bins, column, value)
-        codes[row, position] = np.uint32(code)  # only an unsigned number may narrow to a byte
-        exact = exact and is_edge
-    return exact, present
-
-
 @Kernel
 def bin_tiles(
     matrix: Dense, sources: Array, columns: Array, bins: BinEdges, codes: Array, flags: Array
-) -> None:
-    """A warp's searches would each touch another cache line, so edges' keys are staged in shared memory."""
-    edges = jit.shared_memory(np.int64, TILE_COLUMNS * STAGED_EDGES)
-    first = jit.shared_memory(np.int64, TILE_COLUMNS)
-    size = jit.shared_memory(np.int64, TILE_COLUMNS)
-    missing = jit.shared_memory(np.int64, TILE_COLUMNS)
-    place = tile_place(len(columns))
-    position = min(place[1], len(columns) - 1)
-    column = int64(columns[position])
-    x = int64(jit.threadIdx.x)
-    if jit.threadIdx.y == 0:
-        first[x] = x * STAGED_EDGES
-        size[x] = bins.size[column]
-        missing[x] = bins.missing[column]
-    for edge in range(jit.threadIdx.y, min(bins.size[column], STAGED_EDGES), jit.blockDim.y):
-        edges[x * STAGED_EDGES + edge] = sort_key(bins.edges[bins.first[column] + edge])
-    jit.syncthreads()
-    if place[1] >= len(columns):
-        return
-    staged = BinEdges(edges, first, size, missing)
-    exact, present = code_strip(matrix, int64(sources[position]), bins, staged, column, place, codes)
-    if not exact:
-        flags[0, position] = True
-    if not present:
-        flags[1, position] = True
-
-
-def bin_matrix(
-    matrix: Array, sources: Array, columns: Array, bins: BinEdges, codes: Array, flags: Array
 ) -> None:
     """Codes the matrix's columns `sources`, which are the table's `columns`, and raises their flags.
 
     `flags` has a row for "a value is not an edge" and one for "a value is missing".
     """
-    shape = -(-len(codes) // ROWS_PER_THREAD), len(columns)
-    over_tiles(bin_tiles, shape, dense(matrix), sources, columns, bins, codes, flags, widest=TILE_COLUMNS)
+    row, position = tile_place(len(columns))
+    if row < len(codes) and position < len(columns):
+        value, column = read(matrix, row, sources[position]), columns[position]
+        key, edge, size = sort_key(value), bins.first[column], bins.size[column]
+        while size > 1:  # as `first_at_least`, but on integers
+            half = size >> 1
+            edge, size = edge + half * (sort_key(bins.edges[edge + half - 1]) < key), size - half
+        code, is_edge = code_at(bins, column, value, edge)
+        if value != value or not is_edge:
+            flags[int64(value != value), position] = True
+        codes[row, position] = np.uint32(code)  # only an unsigned number may narrow to a byte
 
 
 @Kernel

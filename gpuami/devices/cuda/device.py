@@ -1,10 +1,10 @@
-"""The device that runs on an NVIDIA GPU. Rows and codes stay there; the host sees only nodes."""
+"""The device that runs on an NVIDIA GPU."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import cupy
 import numpy as np
@@ -15,26 +15,18 @@ from gpuami.devices.arrays.histogram import plan_histograms
 from gpuami.devices.auto import CUDA_LOADING_SECONDS
 from gpuami.devices.base import Device, Host, Matrix, holds, is_sparse
 from gpuami.devices.blocks import Block, DenseBlock
-from gpuami.devices.cuda import (
-    binning,
-    expectation,
-    histogram,
-    idioms,  # noqa: F401 (registers them)
-    pairs,
-    partition,
-    predict,
-    shap,
-    splitting,
-    store,
-    transfers,
-)
+from gpuami.devices.cuda import binning, idioms, pairs, predict, shap, store, transfers
 from gpuami.devices.cuda.binning import dense
-from gpuami.devices.cuda.cells import SPARE_CELLS, Cells, dense_cells, whole_groups
-from gpuami.devices.cuda.compiler import compiling
+from gpuami.devices.cuda.frontier import entries_of, lay_out
 from gpuami.devices.cuda.grids import over_items, over_tiles
-from gpuami.devices.cuda.partition import over_stretches
+from gpuami.devices.cuda.histogram.cells import dense_cells, whole_groups
+from gpuami.devices.cuda.histogram.counting import count_tables, count_type, source_of
+from gpuami.devices.cuda.jit.compiler import compiling
+from gpuami.devices.cuda.partition.rows import MOST_BUCKETS, assign, over_stretches, scatter, take
+from gpuami.devices.cuda.splitting.expectation import log_table
+from gpuami.devices.cuda.splitting.scans import scan_into
+from gpuami.devices.cuda.splitting.winners import Winners, empty_listed, update_winners
 from gpuami.devices.cuda.toolkit import check_gpu
-from gpuami.devices.cuda.winners import Winners, nothing_listed, update_winners
 from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level
 from gpuami.devices.memory import NotEnoughMemoryError, pieces
@@ -43,11 +35,13 @@ from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import Array, BinEdges, Branches, Histograms
-from gpuami.rules.shap import PathTables, make_scratch
 
 RAW = "the raw table"
 LARGEST_RAW_PIECE = 256 << 20
-MOST_BUCKETS = 2**31 - 1
+
+
+def is_plain(block: Block) -> TypeGuard[DenseBlock]:
+    return isinstance(block, DenseBlock) and not block.sampled
 
 
 class CudaDevice(Device):
@@ -55,8 +49,7 @@ class CudaDevice(Device):
 
     name = "cuda"
     xp = cupy
-    threads = 1  # that queue work; `host_threads` copy and gather
-    spare_cells = SPARE_CELLS
+    threads = 1  # that queue work; `host_threads` gather
 
     score_pairs = pairs.score_pairs
 
@@ -66,7 +59,7 @@ class CudaDevice(Device):
         check_gpu(self.index)
         with self.active():
             self.budget = store.device_budget(memory_limit)
-        self.store = store.StreamingStore(threads)
+        self.store = store.StreamingStore()
 
     @cached_property
     def host(self) -> Host:  # type: ignore[override]
@@ -80,7 +73,7 @@ class CudaDevice(Device):
     # Moving data
 
     def send(self, *arrays: NDArray[Any]) -> Sequence[Array]:
-        return transfers.send(arrays, self.host_threads)
+        return transfers.send(arrays)
 
     def fetch(self, array: Array) -> NDArray[Any]:
         return array.get()
@@ -113,17 +106,14 @@ class CudaDevice(Device):
         self, matrix: Matrix, columns: NDArray[np.int32], bins: BinEdges, dtype: Any
     ) -> tuple[Array, NDArray[np.bool_], NDArray[np.bool_]]:
         codes = cupy.empty((len(matrix), len(columns)), dtype)
-        ids, in_order, flags = self.send(
-            columns, np.arange(len(columns), dtype=np.int32), np.zeros((2, len(columns)), bool)
-        )
-        if holds(self, matrix):
-            binning.bin_matrix(matrix, ids, ids, bins, codes, flags)
-        else:
-            piece_bytes, wanted = min(self.budget.free // 4, LARGEST_RAW_PIECE), as_slice(columns)
-            for rows in pieces(len(matrix), piece_bytes // (len(columns) * matrix.itemsize)):
-                binning.bin_matrix(
-                    self.send(matrix[rows, wanted])[0], in_order, ids, bins, codes[rows], flags
-                )
+        positions, flags = np.arange(len(columns), dtype=np.int32), np.zeros((2, len(columns)), bool)
+        (ids, in_order, flags), is_held = self.send(columns, positions, flags), holds(self, matrix)
+        most_rows = min(self.budget.free // 4, LARGEST_RAW_PIECE) // (len(columns) * matrix.itemsize)
+        for rows in pieces(len(matrix), len(matrix) if is_held else most_rows):
+            part = matrix if is_held else self.send(matrix[rows, as_slice(columns)])[0]
+            given = dense(part), ids if is_held else in_order, ids, bins, codes[rows], flags
+            over_tiles(binning.bin_tiles, codes[rows].shape, *given, widest=binning.TILE_COLUMNS)
+            del part, given
         inexact, absent = self.fetch(flags)
         return codes, inexact, absent
 
@@ -135,42 +125,45 @@ class CudaDevice(Device):
     # Histograms and splitting
 
     def score_tables(self, size: int, unit: float) -> tuple[Array, Array | None]:
-        return expectation.log_table(size, unit), None
+        return log_table(size, unit), None
 
-    def count_tables(self, block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
-        return histogram.count_tables(block, level, rows, positions).reshape(-1)
+    count_tables = staticmethod(count_tables)
 
-    def for_histograms(self, blocks: Iterable[Block], level: Level, use: Callable[[Cells], None]) -> None:
-        """Gives `use` every pair's histogram. The budget has room for one batch at a time."""
+    def for_histograms(self, blocks: list[Block], level: Level, use: Callable[..., None]) -> None:
+        """Calls `use(objective, nodes, cells)` on every pair. The budget has room for one batch at a time."""
+        limit, widths = self.budget.cells(), sorted({block.width for block in blocks if is_plain(block)})
+        if widths:
+            layout = lay_out(self, level.nodes, widths, cupy.zeros(len(level), np.int64))
+            entries, counts = entries_of(level, level.rows), count_type(level.objective)
         for block in self.store.reach(blocks):
-            if isinstance(block, DenseBlock):
-                batches = dense_cells(block, level, self.budget.cells())
+            if is_plain(block):
+                source = source_of(entries, block, self.send(block.columns)[0])
+                batches = dense_cells(layout, block, source, range(len(block.columns)), counts, limit)
             else:
-                batches = (
-                    whole_groups(job()) for job in plan_histograms(self, block, level, self.budget.cells())
-                )
+                batches = (whole_groups(job()) for job in plan_histograms(self, block, level, limit))
             for cells in batches:
-                use(cells)
+                use(level.objective, level.nodes, cells)
                 del cells
 
     def search(self, blocks: Iterable[Block], level: Level, out: Records | None = None) -> Records:
+        blocks = list(blocks)
         if out is None:
             records, floors = self.send(no_splits(len(level)), np.zeros(len(level), np.uint64))
-            winners = Winners(records.ravel(), floors, nothing_listed(histogram.count_type(level.objective)))
-            self.for_histograms(blocks, level, partial(update_winners, winners, level))
+            listed = empty_listed(level.nodes.first_row, 0, count_type(level.objective))
+            winners = Winners(records.ravel(), floors, listed)
+            self.for_histograms(blocks, level, partial(update_winners, winners, False))
             return self.fetch(records)
-        blocks = list(blocks)
         for nodes in pieces(len(level), self.budget.free // (4 * out[0].nbytes)):
             part = level if len(out[nodes]) == len(level) else level.select(np.arange(len(level))[nodes])
             records = cupy.empty(out[nodes].shape)
             records[...] = self.send(out[nodes.start, 0])[0]
-            self.for_histograms(blocks, part, partial(splitting.scan_into, records, part))
+            self.for_histograms(blocks, part, partial(scan_into, records))
             records.get(out=out[nodes])
         return out
 
     def scan_histograms(self, histograms: Histograms, level: Level) -> Records:
         (records,) = self.send(no_splits(len(histograms.node)))
-        splitting.scan_into(records, level, whole_groups(histograms))
+        scan_into(records, level.objective, level.nodes, whole_groups(histograms))
         return self.fetch(records)
 
     # Partition and prediction
@@ -180,7 +173,7 @@ class CudaDevice(Device):
             twin = replace(level, device=self.host, rows=self.fetch(level.rows))
             return self.send(self.host.take(matrix, twin, columns))[0]
         values, sent = cupy.empty(len(level.rows)), self.send(level.first_row, columns.astype(np.int32))
-        over_items(partition.take, len(values), dense(matrix), level.rows, *sent, values)
+        over_items(take, len(values), dense(matrix), level.rows, *sent, values)
         return values
 
     def assign(
@@ -188,21 +181,18 @@ class CudaDevice(Device):
     ) -> tuple[Array, NDArray[np.int64]]:
         if n_buckets > MOST_BUCKETS:
             raise NotEnoughMemoryError(f"a level has {n_buckets:,} (child, class) pairs, too many for a GPU")
-        node = level.segment_node
-        sent = self.send(level.first_entry, node, first_bucket, level.n_classes[node], *branches)
-        buckets, counts = cupy.empty(len(values), np.int32), cupy.zeros(n_buckets, np.int32)
-        segments, branches = partition.Segments(*sent[:4]), Branches(*sent[4:])
-        over_stretches(partition.assign, len(values), values, segments, branches, buckets, counts)
-        return buckets, self.fetch(counts).astype(np.int64)
+        node, buckets = level.segment_node, cupy.empty(len(values), np.int32)
+        sent = self.send(level.first_entry, np.array([node, first_bucket, level.n_classes[node]]), *branches)
+        over_items(assign, len(values), values, *sent[:2], Branches(*sent[2:]), buckets)
+        return buckets, self.fetch(idioms.bincount(buckets, n_buckets)).astype(np.int64)
 
     def partition(
         self, payload: Array, bucket: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]
     ) -> Array:
         """The order within a bucket is not fixed. No count or score depends on it."""
         first = offsets(counts * kept)
-        out = cupy.empty(int(first[-1]), payload.dtype)
-        arguments = payload, bucket, *self.send(kept, first.astype(np.int32)), out
-        over_stretches(partition.scatter, len(payload), *arguments)
+        out, cursors = cupy.empty(int(first[-1]), payload.dtype), np.array([first[:-1], kept], np.int32)
+        over_stretches(scatter, len(payload), payload, bucket, *self.send(cursors), out)
         return out
 
     def pack(self, trees: Trees, probabilities: NDArray[np.float64]) -> predict.SentTrees:
@@ -214,18 +204,9 @@ class CudaDevice(Device):
     def route(
         self, matrix: Matrix, packed: predict.SentTrees, n_ends: int, votes: Votes
     ) -> NDArray[np.int32]:
-        ends, sent = (
-            cupy.empty((n_ends, len(matrix)), np.int32),
-            Votes(cupy.asarray(votes.sums), *self.send(votes.in_bag)),
-        )
+        ends = cupy.empty((n_ends, len(matrix)), np.int32)
+        sent = Votes(cupy.asarray(votes.sums), *self.send(votes.in_bag))
         over_items(predict.route, len(matrix), dense(matrix), packed, sent, ends)
         return self.fetch(ends)
 
-    def shap_values(
-        self, paths: PathTables, branches: Branches, values: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        n_columns, n_rows = values.shape
-        out, scratch = cupy.zeros((n_columns, len(paths.value), n_rows)), make_scratch(cupy, paths, n_rows)
-        tree = PathTables(*self.send(*paths)), Branches(*self.send(*branches))
-        over_items(shap.shap_values, n_rows, *tree, *self.send(values), scratch, out)
-        return self.fetch(out)
+    explain = shap.explain

@@ -1,209 +1,202 @@
-"""Choosing and splitting a level with one wait for the device, in which the host fetches the `Outcome`."""
+"""Growing whole trees on the device. For each level the host queues kernels, and reads a few totals."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuami.devices.arrays.buckets import Buckets, children_in
 from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import holds
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
+from gpuami.devices.cuda import frontier
 from gpuami.devices.cuda.binning import dense
-from gpuami.devices.cuda.cells import Cells, dense_cells
-from gpuami.devices.cuda.draws import Homes, drawn_blocks
-from gpuami.devices.cuda.entries import entries_of
-from gpuami.devices.cuda.settling import (
-    GAIN,
-    MISSING_CHILD,
-    N_BRANCHES,
-    N_SETTLED,
-    N_SUMS,
-    SETTLED_COLUMN,
-    Outcome,
-    assign_sides,
-    settle_splits,
-)
-from gpuami.devices.cuda.splitting import scan_into
-from gpuami.devices.cuda.subsets import order_values
-from gpuami.devices.cuda.subtraction import KeptTables
-from gpuami.devices.cuda.teams import over_teams, team_size
-from gpuami.devices.cuda.thresholds import CATEGORICAL, EXACT, INEXACT, Columns, order_windows, take_windows
-from gpuami.devices.cuda.winners import update_winners
-from gpuami.devices.cuda.workspace import Room, Workspace, workspace_for
-from gpuami.devices.engine import Plan, Step, make_step
-from gpuami.devices.idioms import offsets, ranges
-from gpuami.devices.level import Level, Sums
-from gpuami.devices.splits import Records
-from gpuami.rules.common import LEAF, MULTIWAY, N_FIELDS, ONE_VS_REST, Array, Branches, Weights
+from gpuami.devices.cuda.frontier import Layout, LevelRows, Need, Tally, n_fields
+from gpuami.devices.cuda.grids import over_items
+from gpuami.devices.cuda.histogram.cells import dense_cells
+from gpuami.devices.cuda.histogram.counting import count_type, source_of
+from gpuami.devices.cuda.partition import children
+from gpuami.devices.cuda.partition.children import Births, Parents, Partitioned, Reach
+from gpuami.devices.cuda.partition.rows import over_stretches, scatter
+from gpuami.devices.cuda.refining.settling import Buckets, Lineage, OpenLevel, settle
+from gpuami.devices.cuda.refining.subsets import MOST_ORDERED
+from gpuami.devices.cuda.refining.thresholds import N_ZONES, RawColumns, Windows
+from gpuami.devices.cuda.splitting.winners import Winners, empty_listed, update_winners
+from gpuami.devices.cuda.trees import GrowingTrees, fetch_trees
+from gpuami.devices.engine import Plan, Progress, Roots, weighed
+from gpuami.devices.level import Level, Paths, Sums
+from gpuami.devices.memory import batches
+from gpuami.devices.trees import Trees
+from gpuami.rules.common import MISSING, MULTIWAY, N_FIELDS, ONE_VS_REST, THRESHOLD, Array, Nodes, Weights
 from gpuami.rules.draws import next_draws
+from gpuami.rules.expectation import MANY_CLASSES
 from gpuami.rules.thresholds import DECIMALS
+
+MOST_ENTRIES = 1 << 25  # in the trees that grow together
+BYTES_PER_ENTRY = 128  # its row, its bucket, its place in `Nodes.expected_mi`, and its share of the nodes
+BYTES_PER_PLACE = 52  # of a refined list: sorting it, its cells, and scanning them
+BYTES_PER_LISTED = 80  # of a listed cell: its copy, ordering it, and its branch
+BYTES_PER_BUCKET = 36
 
 
 class CudaEngine(ArrayEngine):
-    """What its kernels leave undone, for want of memory or of a split between bins, is done by arrays."""
+    """Single steps, and levels that are too large for the memory, are taken by arrays."""
 
     @staticmethod
     def suits(binned: BinnedMatrix, plan: Plan) -> bool:
-        """Splits must have two children, and the device must hold the raw values."""
-        return (
-            holds(binned.device, binned.matrix)
-            and MULTIWAY not in binned.split_types
-            and not plan.by_gain_ratio
-        )
+        """Whether the kernels can read the table, and have all the plan's rules."""
+        most_values = binned.bins.size[binned.split_types == ONE_VS_REST].max(initial=0)
+        has_rules = not plan.by_gain_ratio and most_values <= (0 if plan.searches_subsets else MOST_ORDERED)
+        return holds(binned.device, binned.matrix) and has_rules
 
     def __init__(self, binned: BinnedMatrix, plan: Plan) -> None:
         super().__init__(binned, plan)
-        device, sizes, self.blocks = binned.device, binned.bins.size, cast(list[DenseBlock], binned.blocks)
-        self.kind = np.where(binned.exact, EXACT, INEXACT).astype(np.int8)
-        self.slots, self.most_values = [], 0  # the `Winners` slot of each block's subset search, or 0
-        for block in self.blocks:
-            self.slots.append(int(block.split_type == ONE_VS_REST and plan.searches_subsets))
-            if block.split_type == ONE_VS_REST:
-                self.kind[block.columns], self.most_values = CATEGORICAL, max(self.most_values, block.width)
-        self.n_slots = 1 + max(self.slots)
-        self.fewest_bins = int(sizes[self.kind == INEXACT].min()) if INEXACT in self.kind else 0
-        self.columns = Columns(dense(binned.matrix), binned.device_bins, *device.send(self.kind, DECIMALS))
-        self.block_columns = device.send(*(block.columns[None] for block in self.blocks))
-        if plan.draws.per_node:
-            shuffles, steps, *sent = device.send(plan.draws.shuffles, plan.draws.steps, *binned.homes)
-            self.draws, self.homes = plan.draws._replace(shuffles=shuffles, steps=steps), Homes(*sent)
+        send, types, blocks = self.device.send, binned.split_types, cast(list[DenseBlock], binned.blocks)
+        self.rough = np.flatnonzero(~binned.exact & (types == THRESHOLD)).astype(np.int32)
+        fewest_bins = int(binned.bins.size[self.rough].min()) if len(self.rough) else 0
+        most_values = max(block.width * (block.split_type != THRESHOLD) for block in blocks)
+        most_children = max(most_values * (MULTIWAY in types), 2)
+        self.reach = Reach(most_values, most_children, ONE_VS_REST in types, fewest_bins > 0)
+        self.widths, draws = sorted({block.width for block in blocks}), plan.draws
+        self.sent_widths, shuffles, steps = send(np.array(self.widths), draws.shuffles, draws.steps)
+        described = binned.device_bins, *send(binned.exact, types, DECIMALS), fewest_bins
+        self.columns = RawColumns._make([dense(binned.matrix), *described])
+        self.draws, (home, position) = draws._replace(shuffles=shuffles, steps=steps), binned.homes
+        positions = (np.where(home == index, position, -1) for index in range(len(blocks)))
+        self.block_columns = send(*(positions if draws.per_node else (block.columns for block in blocks)))
 
-    def step(self, level: Level, records: Records | None = None) -> list[Step]:
-        if records is not None:
-            return super().step(level, records)
-        steps, stop = list[Step](), 0
-        while stop < self.plan.draws.n_columns:
-            numbers = range(stop, stop := next_draws(self.plan.draws, stop))
-            room = Room.of(level, self.most_values, self.fewest_bins > 0, self.n_slots)
-            if room.n_bytes + self.sample_bytes(level, numbers) > self.device.budget.free // 2:
-                return steps + super().step(level)  # the other half is for batches of histograms
-            work = workspace_for(level, room)
-            for index, batches in enumerate(self.histograms(level, numbers)):
-                for cells in batches:
-                    update_winners(work.winners, level, cells, self.slots[index])
-                    del cells  # before the next batch is made
-            self.refine(level, room, work)
-            outcome, buckets = self.settle(level, room, work)
-            del work
-            if (found := outcome.splits[:, SETTLED_COLUMN] != LEAF).any():
-                steps.append(self.summary(level, found, offsets(room.branches), outcome, buckets))
-            if found.all():
-                return steps
-            level = level.select(~found)
-        return steps + super().step(level, self.best_within_bins(level))
+    def most_entries(self, level: Level) -> int:
+        """In half of the memory. The other half is for batches of histograms."""
+        most_values, most_children, has_subsets, has_windows = self.reach
+        refining = BYTES_PER_PLACE * (has_windows or has_subsets) + BYTES_PER_LISTED * (most_values > 0)
+        slot = BYTES_PER_BUCKET * min(most_children, int(level.n_classes.max())) + 8 * n_fields(self.widths)
+        return self.device.budget.free // (2 * (BYTES_PER_ENTRY + refining + slot * (most_children > 2)))
 
-    def sample_bytes(self, level: Level, numbers: range) -> int:
-        """A forest's sample of one block is made while the last one's is still held."""
-        if not self.plan.draws.per_node:
-            return 0
-        widest = max(min(len(numbers), len(block.columns)) * block.codes.itemsize for block in self.blocks)
-        return 2 * (widest + 4) * (len(level.rows) + 8 * len(level))
+    def can_finish(self, level: Level) -> Any:
+        """Equal classes are not taken together, which with more than `MANY_CLASSES` would change a score."""
+        fits = level.first_row[-1] <= self.most_entries(level) and level.n_classes.max() <= MANY_CLASSES
+        return np.full(len(level), fits)
 
-    def histograms(self, level: Level, numbers: range) -> Iterator[Iterator[Cells]]:
-        """Each block's batches."""
-        limit = self.device.budget.cells(2)
-        blocks = cast(Iterator[DenseBlock], self.binned.reached())
-        if self.plan.draws.per_node:
-            (sent,) = self.device.send(level.paths.key)
-            for block, rows in drawn_blocks(blocks, level, self.draws, self.homes, sent, numbers):
-                yield dense_cells(block, level, limit, None, rows)
-            return
-        for index, (block, columns) in enumerate(zip(blocks, self.block_columns, strict=True)):
-            own = (
-                None
-                if level.kept is None
-                else level.kept.setdefault(index, KeptTables(limit // len(self.blocks)))
-            )
-            yield dense_cells(replace(block, columns=columns), level, limit, own, level.rows)
+    def finish(self, level: Level, roots: Roots, progress: Progress | None = None) -> list[Trees]:
+        parts = []
+        for part in batches(level.sizes[roots.nodes], min(self.most_entries(level), MOST_ENTRIES)):
+            nodes, in_bag = roots.nodes[part], None if roots.in_bag is None else roots.in_bag[part]
+            is_whole = np.array_equal(nodes, np.arange(len(level)))
+            growth = DeviceGrowth(self, level if is_whole else level.select(nodes), in_bag)
+            for depth, share in growth.levels(roots.paths.select(part)):
+                if progress:
+                    progress(depth, (part.start + share * len(nodes)) / len(roots.nodes))
+            trees, sums = fetch_trees(self.device, growth.trees, growth.n_nodes, growth.n_counts)
+            parts.append(trees if level.weights is None else weighed(trees, level.objective, Sums(*sums)))
+            del growth
+        return parts
 
-    def refine(self, level: Level, room: Room, work: Workspace) -> None:
-        """Lists each candidate's window or its values in order, and scans them all at once."""
-        nodes, entries, best, space = level.nodes, entries_of(level), work.winners.records, work.refined.space
-        n_candidates, n_listed = len(work.ordered.node), len(work.ordering.categories.place)
-        most_listed = int(room.listed.max())
-        likely_window = 2 * int(room.window.max()) // max(self.fewest_bins, 1)
-        ordered = Cells(work.ordered, work.ordered_stop, max(likely_window, most_listed))
-        if self.fewest_bins:
-            taken = self.columns, entries, work.tasks, best, work.refined.first, space, work.windows
-            over_teams(take_windows, work.tasks.n_tasks, work.task_team_size, *taken)
-            size = team_size(len(level), likely_window, space.spare)
-            windows = self.columns, entries, nodes, best, work.windows, space, ordered
-            over_teams(order_windows, len(level), size, *windows)
-        if n_listed:
-            given = level.objective, nodes, self.columns.kind, work.winners, work.ordering, space, ordered
-            over_teams(order_values, n_candidates, team_size(n_candidates, most_listed, n_listed), *given)
-        if space.spare:
-            scan_into(work.refined.records.reshape(-1, N_FIELDS), level, ordered)
 
-    def settle(self, level: Level, room: Room, work: Workspace) -> tuple[Outcome, Array]:
-        """The outcome on the host, and each row's bucket on the device."""
-        n, n_branches, entries = len(level), int(room.branches.sum()), entries_of(level)
-        shape, given = (n, len(level.totals), n_branches), (level.objective, level.nodes, self.columns)
-        buffer, buckets = cupy.empty(outcome_bytes(*shape), np.int8), cupy.empty_like(level.rows)
-        out = work.first_branch, outcome_in(buffer, *shape)
-        size = team_size(n, int(room.branches.max()), n_branches)
-        over_teams(settle_splits, n, size, *given, work.winners, work.refined, work.ordering, *out)
-        rows = entries, level.weights or Weights(*[entries.counts] * 3), work.tasks
-        over_teams(assign_sides, work.tasks.n_tasks, work.task_team_size, *given, *rows, *out, buckets)
-        return outcome_in(self.device.fetch(buffer), *shape), buckets
+class DeviceGrowth:
+    """Some trees that grow together, one from each node of `roots`."""
 
-    def summary(
-        self,
-        level: Level,
-        found: NDArray[np.bool_],
-        first_branch: NDArray[np.int64],
-        outcome: Outcome,
-        buckets: Array,
-    ) -> Step:
-        splits = outcome.splits[found]
-        column = splits[:, SETTLED_COLUMN].astype(np.int64)
-        n_branches = splits[:, N_BRANCHES].astype(np.int64)
-        first = offsets(n_branches)
-        at = ranges(first_branch[:-1][found], n_branches)
-        low, high = outcome.high[at], outcome.high[at]
-        is_ordered = self.kind[column] != CATEGORICAL
-        low[first[:-1][is_ordered]] = -np.inf
-        below = first[:-1][is_ordered & (n_branches == 2)]
-        with np.errstate(over="ignore"):
-            low[below + 1] = np.nextafter(high[below], np.inf)
-        branches = Branches(
-            first, low, high, outcome.child[at].astype(np.int32), splits[:, MISSING_CHILD].astype(np.int32)
+    def __init__(self, engine: CudaEngine, roots: Level, in_bag: Any) -> None:
+        self.engine, self.roots, self.device, self.objective = engine, roots, engine.device, roots.objective
+        self.in_bag = cupy.empty((0, 0), np.uint64) if in_bag is None else self.device.send(in_bag)[0]
+        self.trees, self.n_nodes, self.n_counts = GrowingTrees.empty(self.objective.is_weighted), 0, 0
+        self.cache, self.of_entry = cupy.empty(len(roots.rows), np.int64), cupy.empty_like(roots.rows)
+
+    def levels(self, paths: Paths) -> Iterator[tuple[int, float]]:
+        """Grows the trees. Before each level, it gives the depth and the share of rows that are in leaves."""
+        roots, n, n_buckets = self.roots, len(self.roots), 2 * len(self.roots.totals)
+        above = np.full(n, -1), paths.key, paths.n_weak, roots.first_class, 2 * np.arange(n + 1)
+        lineage = Lineage(int(paths.depth[0]) - 1, *self.device.send(*above, roots.classes.astype(np.int64)))
+        sums = np.zeros(n_buckets, np.int32), np.zeros((3 * self.objective.is_weighted, n_buckets), np.int64)
+        totals = np.zeros(2 * n_fields(self.engine.widths), np.uint64)
+        entries = frontier.entries_of(roots, roots.rows)
+        buckets = Buckets(*self.device.send(2 * roots.first_class, np.ones(n, np.int64), *sums, totals))
+        below = self.count(entries, lineage, buckets, 2 * n)
+        n_entries = below.total[Need.ENTRIES]
+        while level := self.open(entries.rows, lineage, buckets, below):
+            entries, lineage, layout = level.entries, level.lineage, below._replace(first=level.first)
+            yield lineage.depth, 1 - len(entries.rows) / n_entries
+            for turn, draws in enumerate(self.rounds()):
+                self.search(level, self.unsplit(level, buckets, draws) if turn else layout, draws)
+                n_branches = below.total[Need.BRANCHES] + layout.total[Need.LISTED] + 2 * len(lineage.number)
+                self.trees = self.trees.with_room(0, 0, n_branches)
+                buckets = settle(self.objective, self.engine.columns, level, layout, self.trees)
+                below = self.count(entries, lineage, buckets, layout.total[Need.SLOTS])
+                if not below.total[Need.UNSPLIT]:
+                    break
+            del level, layout
+
+    def rounds(self) -> Iterator[range | None]:
+        """The draws that a node searches in turn until it has a split, and then None for its raw values."""
+        stop = 0
+        while stop < self.engine.draws.n_columns:
+            yield range(stop, stop := next_draws(self.engine.draws, stop))
+        if len(self.engine.rough):
+            yield None
+
+    def unsplit(self, level: OpenLevel, buckets: Buckets, draws: range | None) -> Layout:
+        """The pairs of another round, after which the whole level is settled afresh."""
+        level.windows.n_rows.fill(0)
+        level.windows.outside.fill(0)
+        widths = self.engine.widths if draws else [MISSING]  # no table is that wide, so raw values are sorted
+        return frontier.lay_out(self.device, level.nodes, widths, buckets.n_children)
+
+    def search(self, level: OpenLevel, layout: Layout, draws: range | None) -> None:
+        engine, counts, limit = self.engine, count_type(self.objective), self.device.budget.cells(2)
+        blocks, columns = cast(Iterator[DenseBlock], engine.binned.reached()), engine.block_columns
+        if not draws:
+            blocks = iter([DenseBlock(engine.binned.matrix, engine.rough, MISSING, -1, THRESHOLD)])
+            columns = self.device.send(engine.rough)
+        for block, own in zip(blocks, columns, strict=True):
+            source, lanes = source_of(level.entries, block, own, not draws), range(len(block.columns))
+            if draws and engine.draws.per_node:
+                source, lanes = source._replace(draws=engine.draws, keys=level.lineage.key), draws
+            for cells in dense_cells(layout, block, source, lanes, counts, limit):
+                update_winners(level.winners, source.is_raw, self.objective, level.nodes, cells)
+                del cells  # before the next batch is made
+
+    def count(self, entries: LevelRows, lineage: Lineage, buckets: Buckets, n_slots: int) -> Layout:
+        """Gives each entry its bucket, and waits to learn what the children need."""
+        engine, of_entry = self.engine, self.of_entry[: len(entries.rows)]
+        weights = self.roots.weights or Weights(*[entries.counts] * 3)
+        source = Partitioned(engine.columns.matrix, entries, weights, self.in_bag, self.cache, of_entry)
+        over_stretches(children.assign_children, len(of_entry), source, lineage, self.trees, buckets)
+        needs = cupy.empty((n_fields(engine.widths), n_slots + 1), np.int64)
+        tally = Tally(engine.sent_widths, frontier.spare_cells(self.device, n_slots), needs, buckets.totals)
+        above = Parents(engine.plan.limits, lineage, self.trees, buckets)
+        over_items(children.count_children, n_slots, above, engine.reach, tally)
+        return frontier.summed(self.device, tally, engine.widths)
+
+    def open(self, rows: Array, lineage: Lineage, buckets: Buckets, layout: Layout) -> OpenLevel | None:
+        """Appends the children to the trees, and gives those that are open, if any are."""
+        level = self.empty_level(layout.total, lineage.depth + 1)
+        cursors = cupy.empty((2, len(buckets.counts)), np.int32)
+        births = Births(layout.first, self.n_nodes, self.n_counts, cursors)
+        self.n_nodes += layout.total[Need.BORN]
+        self.n_counts += layout.total[Need.COUNTS]
+        self.trees = self.trees.with_room(self.n_nodes, self.n_counts, 0)
+        above = Parents(self.engine.plan.limits, lineage, self.trees, buckets)
+        over_items(children.open_children, layout.first.shape[1] - 1, self.objective, above, births, level)
+        if not layout.total[Need.NODES]:
+            return None
+        over_stretches(scatter, len(rows), rows, self.of_entry, cursors, level.entries.rows)
+        return level
+
+    def empty_level(self, total: list[int], depth: int) -> OpenLevel:
+        n, n_segments = total[Need.NODES], total[Need.SEGMENTS]
+        first, (floors, key) = cupy.empty((len(total), n + 1), np.int64), cupy.empty((2, n), np.uint64)
+        size, n_rows, effective, terms, entropy, number, n_weak = cupy.empty((7, n), np.int64)
+        totals, margin, repeats, node, classes = cupy.empty((5, n_segments), np.int64)
+        first_class, cache = first[Need.SEGMENTS], self.cache[: total[Need.ENTRIES]]
+        described = totals, size, n_rows, effective, cupy.empty(n), terms, entropy
+        rows, first_entry = cupy.empty(len(cache), np.int32), cupy.empty(n_segments + 1, np.int64)
+        counts = self.roots.weights.count if self.roots.weights else cache[:0]
+        listed = empty_listed(first[Need.LISTED], total[Need.LISTED], count_type(self.objective))
+        return OpenLevel(
+            Nodes(first[Need.ENTRIES], first_class, *described, first_class, margin, repeats, cache),
+            LevelRows(rows, first_entry, first_class, node, counts),
+            Lineage(depth, number, key, n_weak, first_class, first[Need.SLOTS], classes),
+            first,
+            Winners(cupy.empty(n * N_FIELDS), floors, listed),
+            Windows(first[Need.PLACES], cupy.empty(n, np.int32), cupy.empty(N_ZONES * n_segments, np.int64)),
         )
-        gain = splits[:, GAIN] / level.objective.unit / level.scales[found]
-        children = self.children(level, found, outcome.right, buckets)
-        return make_step(level.select(found), column, gain, branches, children)
-
-    def children(
-        self, level: Level, found: NDArray[np.bool_], right: NDArray[np.int64], of_entry: Array
-    ) -> Level:
-        """Of the nodes that were split. Buckets go by (node, child, class), through all nodes."""
-        node, n_classes = level.segment_node, level.n_classes.repeat(2)
-        left_at = level.first_class[node] + np.arange(len(node))
-        whole = (
-            level.totals[:, None] if level.weights is None else np.stack([level.totals, *level.sums], axis=1)
-        )
-        sums, right = np.empty((2 * len(node), whole.shape[1]), np.int64), right[:, : whole.shape[1]]
-        sums[left_at], sums[left_at + level.n_classes[node]] = (whole - right) * found[node, None], right
-        child, segment = (
-            np.arange(len(n_classes)).repeat(n_classes),
-            ranges(level.first_class[:-1].repeat(2), n_classes),
-        )
-        children = children_in(self.device, level, Buckets(of_entry, sums[:, 0], child, segment))
-        return replace(children, known_sums=level.weights and Sums(*sums[sums[:, 0] > 0, 1:].T.copy()))
-
-
-def outcome_bytes(n_nodes: int, n_segments: int, n_branches: int) -> int:
-    return 8 * (N_SETTLED * n_nodes + N_SUMS * n_segments) + 9 * n_branches
-
-
-def outcome_in(buffer: Array, n_nodes: int, n_segments: int, n_branches: int) -> Outcome:
-    """`buffer` is int8, on the device or on the host."""
-    a, b = outcome_bytes(n_nodes, 0, 0), outcome_bytes(n_nodes, n_segments, 0)
-    splits = buffer[:a].view(np.float64).reshape(-1, N_SETTLED)
-    right = buffer[a:b].view(np.int64).reshape(-1, N_SUMS)
-    return Outcome(splits, right, buffer[b:-n_branches].view(np.float64), buffer[-n_branches:])

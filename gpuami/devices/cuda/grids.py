@@ -5,7 +5,7 @@ from typing import Any
 from cupyx import jit
 from numpy import uint32
 
-from gpuami.devices.cuda.binding import Kernel
+from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.idioms import bits
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.binning import Dense, read
 from gpuami.devices.cuda.grids import item
+from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import LEAF, STOP, Array, Branches
 from gpuami.rules.lanes import int64

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from gpuami.devices.cuda.intrinsics import HIGHEST_KEY, onward
+from gpuami.devices.cuda.jit.intrinsics import HIGHEST_KEY, onward
 from gpuami.devices.cuda.teams import block_highest, share_of
 from gpuami.rules.common import Array
 

@@ -18,7 +18,7 @@ from gpuami.rules.common import Array
 BEST_BATCH = 1 << 27  # cells; a batch this large hides the cost of its launches
 USABLE_SHARE = 0.9  # the rest of the free memory is for compiled code and the pool's fragments
 LARGEST_STREAMED_BLOCK = 1 << 30
-BLOCKS_IN_FLIGHT = 3  # one arriving, one in use, and the one before, which the caller still holds
+BLOCKS_IN_FLIGHT = 2  # one in use, and the one before, which the caller still holds
 RESIDENT, STREAMED = "the binned table", "streaming it"
 
 
@@ -44,10 +44,6 @@ def moved(block: Block, move: Callable[[Array], Array]) -> Block:
     return replace(block, **{name: move(array) for name, array in arrays_of(block).items()})
 
 
-def on_host(block: Block) -> bool:
-    return all(isinstance(array, np.ndarray) for array in arrays_of(block).values())
-
-
 def pin(array: Array) -> NDArray[Any]:
     """A copy in pinned memory. CuPy's pool would round it up to a power of two, and never free it."""
     memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(max(array.nbytes, 1)), 0)
@@ -67,8 +63,7 @@ class StreamingStore(Store):
         resident: The bytes that do.
     """
 
-    def __init__(self, threads: int) -> None:
-        self.threads, self.room, self.resident = threads, 0, 0
+    room, resident = 0, 0
 
     def make_room(self, budget: Budget, n_bytes: int, column_bytes: int) -> int:
         for purpose in RESIDENT, STREAMED:
@@ -94,48 +89,11 @@ class StreamingStore(Store):
             return moved(block, pin)
         self.resident += n_bytes
         reserve_at_least(budget, RESIDENT, self.resident)
-        return moved(block, lambda array: send([array], self.threads)[0]) if on_host(block) else block
+        return moved(block, lambda array: send([array])[0] if isinstance(array, np.ndarray) else array)
 
     def reach(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        return streamed(blocks)
+        return (moved(block, cupy.asarray) for block in blocks)
 
 
 def reserve_at_least(budget: Budget, purpose: str, n_bytes: int) -> None:
     budget.reserve(purpose, max(budget.reserved.get(purpose, 0), n_bytes))
-
-
-def streamed(blocks: Iterable[Block]) -> Iterator[Block]:
-    """Each block on the device. The next one's copy runs on a second stream while this one is used.
-
-    Memory comes from the working stream's pool, where it may still be in use by kernels that are
-    queued there. So a copy waits for all that was queued before its memory was taken, and the
-    working stream waits for the copy before the block is used or its memory can go back.
-    """
-    working = cupy.cuda.get_current_stream()
-    copying: Any = None
-    arriving: list[tuple[Block, Any]] = []
-
-    def start_copy(host: NDArray[Any]) -> Array:
-        target = cupy.empty(host.shape, host.dtype)
-        copying.wait_event(working.record())
-        target.set(host, copying)
-        return target
-
-    def arrival() -> Block:
-        working.wait_event(arriving[0][1])
-        return arriving.pop(0)[0]
-
-    try:
-        for block in blocks:
-            if is_copied := on_host(block):
-                copying = copying or cupy.cuda.Stream(non_blocking=True)
-                arriving.append((moved(block, start_copy), copying.record()))
-            if len(arriving) > is_copied:
-                yield arrival()
-            if not is_copied:
-                yield block
-        if arriving:
-            yield arrival()
-    finally:
-        if copying:
-            working.wait_event(copying.record())

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from cupyx import jit
 
-from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.grids import THREADS, quotient
-from gpuami.devices.cuda.intrinsics import LOWEST_KEY
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import LOWEST_KEY
 from gpuami.devices.idioms import bits
 from gpuami.rules.lanes import int64
 
@@ -27,8 +27,9 @@ def team_size(n_teams: int, longest: int, total: int) -> int:
     return min(1 << bits(max(min(longest // ITEMS_PER_MEMBER, affordable), 1)), THREADS)
 
 
-def over_teams(kernel: Kernel, n_teams: int, size: int, *arguments: Any) -> None:
-    """The last block may have teams to spare."""
+def over_teams(kernel: Kernel, n_teams: int, lengths: tuple[int, int] | int, *arguments: Any) -> None:
+    """`lengths` are the longest job's and the total, or else a team's size. Some teams may be spare."""
+    size = lengths if isinstance(lengths, int) else team_size(n_teams, *lengths)
     across = min(THREADS // size, MOST_TEAMS, 1 << bits(n_teams))
     kernel.launch(-(-n_teams // across), (across, size), *arguments)
 

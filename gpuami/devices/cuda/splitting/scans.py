@@ -5,19 +5,20 @@ import numpy as np
 from cupyx import jit
 from numpy import inf
 
-from gpuami.devices.cuda.binding import Kernel
-from gpuami.devices.cuda.cache import mark_cached
-from gpuami.devices.cuda.cells import Cells
-from gpuami.devices.cuda.cuts import (
+from gpuami.devices.cuda.frontier import span
+from gpuami.devices.cuda.histogram.cells import PairCells
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import int32, onward
+from gpuami.devices.cuda.splitting.cuts import (
     ASK,
     BOUND,
     LOWEST,
     SCORE_EXACTLY,
     Leader,
     Piece,
-    Scan,
-    Scratch,
-    SplitOutput,
+    ScanOutput,
+    ScanSpace,
+    TeamScan,
     close_pair,
     count_values,
     n_pieces,
@@ -26,29 +27,9 @@ from gpuami.devices.cuda.cuts import (
     try_cut,
     write_record,
 )
-from gpuami.devices.cuda.expectation import ask_expected_mi, fill_asked, known_expected_mi
-from gpuami.devices.cuda.intrinsics import int32, onward
-from gpuami.devices.cuda.teams import (
-    block_highest,
-    member,
-    n_members,
-    over_teams,
-    team_of,
-    team_size,
-    team_sum,
-)
-from gpuami.devices.level import Level
-from gpuami.rules.common import (
-    MISSING,
-    MULTIWAY,
-    N_FIELDS,
-    STOP,
-    THRESHOLD,
-    Array,
-    Histograms,
-    Nodes,
-    Objective,
-)
+from gpuami.devices.cuda.splitting.expectation import ask_expected_mi, fill_asked, known_expected_mi
+from gpuami.devices.cuda.teams import block_highest, member, n_members, over_teams, team_of, team_sum
+from gpuami.rules.common import MISSING, MULTIWAY, STOP, THRESHOLD, Array, Histograms, Nodes, Objective
 from gpuami.rules.criteria import Children, Gain, follows_direction, purity, term
 from gpuami.rules.expectation import log_term
 from gpuami.rules.lanes import int64
@@ -61,7 +42,7 @@ def count_before(
 ) -> int:
     """Gives each piece the weight of each class before it, in `moved`, and returns the count before it."""
     node, lanes = pair.parent.node, histograms.lanes
-    n_classes = nodes.first_class[node + 1] - nodes.first_class[node]
+    n_classes = span(nodes.first_class, node)
     pieces, own, count = n_pieces(nodes, node, piece.end - piece.first), member() * n_classes, 0
     for label in range(n_classes if member() < pieces else 0):
         moved[(own + label) * lanes] = 0
@@ -77,7 +58,7 @@ def count_before(
     return team_sum(count)[0]
 
 
-def scan_piece(scan: Scan, pair: Pair, piece: Piece, last: int, side: int, best: Leader) -> Leader:
+def scan_piece(scan: TeamScan, pair: Pair, piece: Piece, last: int, side: int, best: Leader) -> Leader:
     """Moves a member's cells to the left one at a time. If `side` is 0, the missing rows start there."""
     objective, nodes, histograms = scan.objective, scan.nodes, scan.cells.histograms
     node, lanes = pair.parent.node, histograms.lanes
@@ -86,7 +67,7 @@ def scan_piece(scan: Scan, pair: Pair, piece: Piece, last: int, side: int, best:
     if piece.start == piece.stop:
         return best
     totals = onward(nodes.totals, nodes.first_class[node])
-    n_classes = nodes.first_class[node + 1] - nodes.first_class[node]
+    n_classes = span(nodes.first_class, node)
     moved, stop, cell = onward(moved, member() * n_classes * lanes), piece.stop, piece.end - 1
     while side == 0 and cell >= piece.first and histograms.value[cell] == MISSING:
         moved[histograms.label[cell] * lanes] += weight_of(objective, count_in(histograms, pair, cell))
@@ -117,10 +98,10 @@ def scan_piece(scan: Scan, pair: Pair, piece: Piece, last: int, side: int, best:
 
 @Kernel
 def scan_thresholds(
-    objective: Objective, nodes: Nodes, cells: Cells, scratch: Scratch, output: SplitOutput
+    objective: Objective, nodes: Nodes, cells: PairCells, scratch: ScanSpace, output: ScanOutput
 ) -> None:
     """As the rule of this name. Missing rows go right, and then, if there are any, left."""
-    scan, histograms = Scan(objective, nodes, cells, scratch, output), cells.histograms
+    scan, histograms = TeamScan(objective, nodes, cells, scratch, output), cells.histograms
     best, penalty, turn, n_turns = Leader(LOWEST, -inf), 0, int32(0), int32(1)
     while turn < n_turns:
         pair, piece, floor = open_pair(scan, False)
@@ -140,8 +121,8 @@ def scan_thresholds(
 scan_thresholds.unweighted_options += ("--maxrregcount=128",)
 
 
-def scan_table(scan: Scan, pair: Pair, piece: Piece) -> None:
-    """As the rule `scan_multiway`. For a subset candidate, `min_samples_leaf` does not apply."""
+def scan_table(scan: TeamScan, pair: Pair, piece: Piece) -> None:
+    """As the rule `scan_multiway`."""
     objective, nodes, cells, scratch, output = scan
     histograms = cells.histograms
     node, cell = pair.parent.node, piece.start
@@ -155,32 +136,25 @@ def scan_table(scan: Scan, pair: Pair, piece: Piece) -> None:
             purities += purity(objective, children.left_terms, weight)
             logs += log_term(objective, weight)
             expected_mi += known_expected_mi(objective, nodes, node, weight)
-            n_large += rows_of(children.left) >= (1 if output.scores_tables else objective.min_samples_leaf)
+            n_large += rows_of(children.left) >= objective.min_samples_leaf
     if scratch.stage == ASK:
         return
-    gain = Gain(
-        team_sum(purities)[1] - pair.parent.purity, log_term(objective, pair.parent.size) - team_sum(logs)[1]
-    )
+    split_info = log_term(objective, pair.parent.size) - team_sum(logs)[1]
+    gain = Gain(team_sum(purities)[1] - pair.parent.purity, split_info)
     expected_mi, n_large = team_sum(expected_mi)[1], team_sum(n_large)[1]
     number, is_real = team_of(len(histograms.column))
-    split = scored_split(
-        objective, pair_of(objective, nodes, histograms, number, 0), Cut(0, 0, STOP), gain, expected_mi
-    )
-    number += output.scores_tables * len(histograms.column)
     if is_real and member() == 0 and n_large >= 2:
-        write_record(output, number, node, split)
-    elif is_real and member() == 0 and output.scores_tables:
-        output.records[number * N_FIELDS] = -inf
+        whole = pair_of(objective, nodes, histograms, number, 0)
+        write_record(output, number, node, scored_split(objective, whole, Cut(0, 0, STOP), gain, expected_mi))
 
 
 @Kernel
 def scan_values(
-    objective: Objective, nodes: Nodes, cells: Cells, scratch: Scratch, output: SplitOutput
+    objective: Objective, nodes: Nodes, cells: PairCells, scratch: ScanSpace, output: ScanOutput
 ) -> None:
     """As the rule `scan_one_vs_rest`. A member takes the values that begin in its piece."""
-    scan, histograms = Scan(objective, nodes, cells, scratch, output), cells.histograms
-    sums_table = (histograms.split_type == MULTIWAY or output.scores_tables) and scratch.stage != BOUND
-    pair, piece, floor = open_pair(scan, sums_table)
+    scan, histograms = TeamScan(objective, nodes, cells, scratch, output), cells.histograms
+    pair, piece, floor = open_pair(scan, histograms.split_type == MULTIWAY)
     best = Leader(floor, -inf)
     if scratch.stage != BOUND and block_highest(piece.end > piece.first) == 0:
         return
@@ -189,7 +163,7 @@ def scan_values(
     while cell > piece.first and cell < piece.stop and histograms.value[cell] == histograms.value[cell - 1]:
         cell += 1
     piece = Piece(cell, piece.stop, piece.first, piece.end)
-    if sums_table:
+    if histograms.split_type == MULTIWAY and scratch.stage != BOUND:
         scan_table(scan, pair, piece)
     while cell < piece.stop and histograms.split_type != MULTIWAY:
         value = int64(histograms.value[cell])
@@ -198,22 +172,22 @@ def scan_values(
     close_pair(scan, pair.penalty, best)
 
 
-def scan_cells(level: Level, cells: Cells, output: SplitOutput) -> None:
+def scan_cells(objective: Objective, nodes: Nodes, cells: PairCells, output: ScanOutput) -> None:
     """Writes the best split of each pair that has one. If pairs compete, a sure loser may have none."""
-    histograms, objective, nodes = cells.histograms, level.objective, level.nodes
+    histograms = cells.histograms
     n_pairs, n_counts = len(histograms.column), len(histograms.count)
     kernel = scan_thresholds if histograms.split_type == THRESHOLD else scan_values
-    size = team_size(n_pairs, cells.longest, n_counts)
+    size = cells.longest, n_counts
     asked = cupy.empty(min(len(nodes.expected_mi), 4 * n_counts) + 1, np.int32)
     arrays = cupy.empty((n_pairs, 2)), cupy.empty(n_counts, np.int32), asked
     for stage in (BOUND, ASK, SCORE_EXACTLY) if objective.is_adjusted else (BOUND, SCORE_EXACTLY):
-        over_teams(kernel, n_pairs, size, objective, nodes, cells, Scratch(stage, *arrays), output)
+        over_teams(kernel, n_pairs, size, objective, nodes, cells, ScanSpace(stage, *arrays), output)
         if stage == ASK and n_pairs:
-            fill_asked(level, asked)
-    mark_cached()  # every job ends in one of these kernels, which take the longest to compile
+            fill_asked(objective, nodes, asked)
 
 
-def scan_into(records: Array, level: Level, cells: Cells) -> None:
+def scan_into(records: Array, objective: Objective, nodes: Nodes, cells: PairCells) -> None:
     """`records` has shape (pairs, fields), or (nodes, d, fields)."""
-    n_columns, no_floors = records.shape[1] if records.ndim == 3 else 0, cupy.empty(0, np.uint64)
-    scan_cells(level, cells, SplitOutput(records.reshape(-1), n_columns, records.shape[-1], no_floors, False))
+    n_columns = records.shape[1] if records.ndim == 3 else 0
+    output = ScanOutput(records.reshape(-1), n_columns, records.shape[-1], cupy.empty(0, np.uint64))
+    scan_cells(objective, nodes, cells, output)

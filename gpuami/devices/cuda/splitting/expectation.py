@@ -9,11 +9,10 @@ import numpy as np
 from cupyx import jit
 from numpy import uint64
 
-from gpuami.devices.cuda.binding import Kernel
 from gpuami.devices.cuda.grids import THREADS, item, over_items, owner
-from gpuami.devices.cuda.intrinsics import unsigned
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import unsigned
 from gpuami.devices.idioms import bits
-from gpuami.devices.level import Level
 from gpuami.rules.common import Array, Nodes, Objective
 from gpuami.rules.expectation import child_expected_mi, margin_expected_mi, x_log_x
 from gpuami.rules.lanes import int64
@@ -66,7 +65,7 @@ def fill_expected_mi(objective: Objective, nodes: Nodes, asked: Array) -> None:
         jit.atomic_add(unsigned(nodes.expected_mi), entry, uint64(total))
 
 
-def fill_asked(level: Level, asked: Array) -> None:
-    across = min(1 << bits(-(-len(level.nodes.margin) // len(level))), WARP)
+def fill_asked(objective: Objective, nodes: Nodes, asked: Array) -> None:
+    across = min(1 << bits(-(-len(nodes.margin) // len(nodes.size))), WARP)
     n_blocks = min(-(-len(asked) * across // THREADS), MOST_FILLING_BLOCKS)
-    fill_expected_mi.launch(n_blocks, (across, THREADS // across), level.objective, level.nodes, asked)
+    fill_expected_mi.launch(n_blocks, (across, THREADS // across), objective, nodes, asked)

@@ -11,10 +11,11 @@ import numpy as np
 from cupyx import jit
 from numpy import inf, uint64
 
-from gpuami.devices.cuda.cells import Cells
-from gpuami.devices.cuda.expectation import ask_expected_mi, known_expected_mi
+from gpuami.devices.cuda.frontier import span
 from gpuami.devices.cuda.grids import THREADS, item, quotient
-from gpuami.devices.cuda.intrinsics import LOWEST_KEY, SIGN_BIT, float_of, onward, sort_key
+from gpuami.devices.cuda.histogram.cells import PairCells
+from gpuami.devices.cuda.jit.intrinsics import LOWEST_KEY, SIGN_BIT, float_of, onward, sort_key
+from gpuami.devices.cuda.splitting.expectation import ask_expected_mi, known_expected_mi
 from gpuami.devices.cuda.teams import member, n_members, piece_of, team_highest, team_of, team_sum
 from gpuami.rules.common import MISSING, N_FIELDS, Array, Histograms, Nodes, Objective, Split
 from gpuami.rules.criteria import (
@@ -40,7 +41,7 @@ CUT_FIELDS = 6
 FEW_MARGINS = 8  # with more, one thread's close bound takes longer than many threads' exact value
 
 
-class SplitOutput(NamedTuple):
+class ScanOutput(NamedTuple):
     """Where the scan's results go. Only pairs that have a split write a whole record.
 
     Attributes:
@@ -49,17 +50,15 @@ class SplitOutput(NamedTuple):
         n_fields: `N_FIELDS`, or 1 for scores alone.
         floors: uint64. For each node, 0 or its floor's `sort_key` with the sign bit flipped. Empty if
             pairs do not compete.
-        scores_tables: Whether categorical pairs' whole tables get records too, after the pairs' own.
     """
 
     records: Array
     n_columns: int
     n_fields: int
     floors: Array
-    scores_tables: bool
 
 
-class Scratch(NamedTuple):
+class ScanSpace(NamedTuple):
     """What the stages share.
 
     Attributes:
@@ -74,14 +73,14 @@ class Scratch(NamedTuple):
     asked: Array
 
 
-class Scan(NamedTuple):
+class TeamScan(NamedTuple):
     """A scan kernel's arguments."""
 
     objective: Objective
     nodes: Nodes
-    cells: Cells
-    scratch: Scratch
-    output: SplitOutput
+    cells: PairCells
+    scratch: ScanSpace
+    output: ScanOutput
 
 
 class Piece(NamedTuple):
@@ -110,7 +109,7 @@ def leading_tie(best: Leader) -> int:
     return tie_key(0, leading_cut()[2], leading_cut()[1]) if best.score > -inf else 0
 
 
-def floor_of(scratch: Scratch, output: SplitOutput, number: int, node: int) -> float:
+def floor_of(scratch: ScanSpace, output: ScanOutput, number: int, node: int) -> float:
     if scratch.stage == BOUND:
         return LOWEST
     if len(output.floors) == 0:
@@ -124,7 +123,7 @@ def pair_of(objective: Objective, nodes: Nodes, histograms: Histograms, number: 
     return Pair(parent, group, number - group * histograms.lanes, column, penalty)
 
 
-def open_pair(scan: Scan, is_needed: bool) -> tuple[Pair, Piece, float]:
+def open_pair(scan: TeamScan, is_needed: bool) -> tuple[Pair, Piece, float]:
     """A pair that cannot win is left with no cells, unless it `is_needed`."""
     objective, nodes, cells, scratch, output = scan
     number, is_real = team_of(len(cells.histograms.column))
@@ -140,7 +139,7 @@ def open_pair(scan: Scan, is_needed: bool) -> tuple[Pair, Piece, float]:
 
 def n_pieces(nodes: Nodes, node: int, n_cells: int) -> int:
     """Every class has a cell, so there is room in `moved` for each piece's classes."""
-    n_classes = nodes.first_class[node + 1] - nodes.first_class[node]
+    n_classes = span(nodes.first_class, node)
     return min(quotient(n_cells, n_classes), n_members())
 
 
@@ -166,7 +165,7 @@ def count_values(
     return Pair(pair.parent, pair.group, pair.lane, pair.column, penalty), max(before, -1), highest == MISSING
 
 
-def try_cut(scan: Scan, pair: Pair, children: Children, cut: Cut, best: Leader) -> Leader:
+def try_cut(scan: TeamScan, pair: Pair, children: Children, cut: Cut, best: Leader) -> Leader:
     """The floor never falls, so a cut that is scored has passed the same tests, and asked, under `ASK`."""
     objective, nodes, scratch = scan.objective, scan.nodes, scan.scratch
     parent, node = pair.parent, pair.parent.node
@@ -177,9 +176,9 @@ def try_cut(scan: Scan, pair: Pair, children: Children, cut: Cut, best: Leader) 
         return best
     full = full_gain(objective, parent, gain.split_info)
     if scratch.stage == BOUND:
-        most = max_expected_mi(objective, parent, nodes.first_class[node + 1] - nodes.first_class[node])
+        most = max_expected_mi(objective, parent, span(nodes.first_class, node))
         expected_mi = int64(np.ceil(most))
-    elif nodes.first_margin[node + 1] - nodes.first_margin[node] <= FEW_MARGINS and is_out_of_reach(
+    elif span(nodes.first_margin, node) <= FEW_MARGINS and is_out_of_reach(
         objective, nodes, parent, left, gain, best.floor
     ):
         return best
@@ -203,7 +202,7 @@ def try_cut(scan: Scan, pair: Pair, children: Children, cut: Cut, best: Leader) 
     return Leader(max(best.floor, score - SLACK), score)
 
 
-def write_record(output: SplitOutput, number: int, node: int, split: Split) -> None:
+def write_record(output: ScanOutput, number: int, node: int, split: Split) -> None:
     at = (node * output.n_columns + split.column if output.n_columns > 0 else number) * output.n_fields
     if output.n_fields == 1:
         output.records[at] = split.score
@@ -211,7 +210,7 @@ def write_record(output: SplitOutput, number: int, node: int, split: Split) -> N
         write_split(output.records, at, split)
 
 
-def close_pair(scan: Scan, penalty: int, best: Leader) -> None:
+def close_pair(scan: TeamScan, penalty: int, best: Leader) -> None:
     """Joins the members' results, and writes the pair's."""
     objective, nodes, cells, scratch, output = scan
     if scratch.stage == ASK:

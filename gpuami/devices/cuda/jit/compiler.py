@@ -15,7 +15,7 @@ from typing import Any
 
 from cupy.cuda import compiler
 
-from gpuami.devices.cuda.cache import do_without_cache
+from gpuami.devices.cuda.jit.cache import do_without_cache
 
 logger = logging.getLogger("gpuami.devices")
 PROGRAM_NUMBERS = count(1)

@@ -44,7 +44,7 @@ ARRAY_TYPE = attrgetter("dtype", "ndim", "_c_contiguous", "_index_32_bits")  # a
 SERIAL_NUMBERS = count()
 INCLUDE = Path(__file__).with_name("include")
 # Our headers, ahead of CuPy's, build ten times as quickly. As on the host, no product is fused into a sum.
-OPTIONS = f"-I{INCLUDE}", "--fmad=false"
+OPTIONS = f"-I{INCLUDE}", "--fmad=false", "-DNDEBUG"
 
 # CuPy 14 keys device functions by their arguments' types, but gives the tuple type no hash.
 jit._cuda_types.Tuple.__hash__ = lambda self: hash(str(self))

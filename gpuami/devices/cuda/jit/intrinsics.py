@@ -1,9 +1,10 @@
-"""The few CUDA operations that `cupyx.jit` lacks. They can be called only in a kernel."""
+"""The few CUDA operations that CuPy does not offer. All but `accumulate` can be called only in a kernel."""
 
 from functools import cache
 from typing import Any
 
 import numpy as np
+from cupy.cuda import cub
 from cupyx.jit._cuda_types import Ptr, Scalar
 from cupyx.jit._internal_types import BuiltinFunc, Data
 
@@ -12,6 +13,11 @@ from gpuami.rules.lanes import Lane, int64
 HIGHEST_KEY = 2**63 - 1
 LOWEST_KEY = -HIGHEST_KEY  # like the highest, it is no number's key
 SIGN_BIT = np.uint64(1 << 63)
+
+
+def accumulate(values: Any) -> None:
+    """The running sums of a flat array, in place. `cupy.cumsum` would first launch a copy."""
+    cub.cub_scan(values, cub.CUPY_CUB_CUMSUM)
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Compiling kernels. Every use of CuPy's private parts is here."""

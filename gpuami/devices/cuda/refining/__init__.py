@@ -1,0 +1,1 @@
+"""From a node's best split to its branches."""

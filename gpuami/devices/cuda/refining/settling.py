@@ -1,0 +1,199 @@
+"""Each node's final split: its winner's window or values are sorted and scanned again."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+from cupyx import jit
+from numpy import inf, uint64
+
+from gpuami.devices.cuda.frontier import Layout, LevelRows, Need, count_tasks
+from gpuami.devices.cuda.histogram.cells import PairCells, empty_cells
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import onward
+from gpuami.devices.cuda.refining.subsets import ListedValues, order_values
+from gpuami.devices.cuda.refining.thresholds import (
+    ROWS_PER_MEMBER,
+    RawColumns,
+    Windows,
+    has_window,
+    take_windows,
+    threshold_of,
+    write_window,
+)
+from gpuami.devices.cuda.sorting import Sorting, part_from, sorting_space, team_sort
+from gpuami.devices.cuda.splitting.scans import scan_into
+from gpuami.devices.cuda.splitting.winners import Winners
+from gpuami.devices.cuda.teams import member, n_members, over_teams, team_of, team_size, team_sum
+from gpuami.devices.cuda.trees import GrowingTrees, Link
+from gpuami.rules.common import MISSING, MULTIWAY, N_FIELDS, STOP, THRESHOLD, Array, Nodes, Objective
+from gpuami.rules.lanes import int64
+from gpuami.rules.splitting import no_split, read_split, write_split
+from gpuami.rules.subsets import Categories, subset_penalty
+from gpuami.rules.thresholds import lower_edge
+from gpuami.rules.ties import score_key
+
+
+class Lineage(NamedTuple):
+    """Where a level's nodes stand in their trees.
+
+    Attributes:
+        depth: All of theirs.
+        number: Each one's in `GrowingTrees`, or -1 above a root.
+        key, n_weak: As in `Paths`.
+        first_class, first_slot: Where each one's segments and slots begin.
+        classes: Each segment's.
+    """
+
+    depth: int
+    number: Array
+    key: Array
+    n_weak: Array
+    first_class: Array
+    first_slot: Array
+    classes: Array
+
+
+class OpenLevel(NamedTuple):
+    """All that is kept of a level's nodes. `first` has the running sums of its `Layout`."""
+
+    nodes: Nodes
+    entries: LevelRows
+    lineage: Lineage
+    first: Array
+    winners: Winners
+    windows: Windows
+
+
+class Refined(NamedTuple):
+    """The winners. `records` are from scanning their windows, which are sorted in `space`, or values."""
+
+    columns: RawColumns
+    winners: Winners
+    windows: Windows
+    values: ListedValues
+    records: Array
+    space: Sorting
+
+
+class Buckets(NamedTuple):
+    """A *bucket* is one class of one child. Each node has room for all that it could need.
+
+    Attributes:
+        first: Where each node's begin.
+        n_children: Each node's; 0 if it has no split.
+        counts: int32. Each bucket's entries.
+        sums: int64, shape (3, buckets): their `Sums`. It has no rows without weights.
+        totals: For the children's `Tally`.
+    """
+
+    first: Array
+    n_children: Array
+    counts: Array
+    sums: Array
+    totals: Array
+
+
+@Kernel
+def order_winners(
+    objective: Objective, nodes: Nodes, entries: LevelRows, refined: Refined, out: PairCells
+) -> None:
+    """A team sorts a node's window or its values, and lists them as the cells of a threshold scan."""
+    columns, winners, windows, values, records, space = refined
+    node, is_real = team_of(len(values.n_values))
+    split = read_split(winners.records, node * N_FIELDS)
+    first, histograms = windows.first[node], out.histograms
+    job = node, columns.split_types[split.column] if is_real and split.score > -inf else THRESHOLD, first
+    n_values, n_ranks = order_values(objective, nodes, winners.listed, values, job, histograms)
+    n_cells = winners.listed.length[node] if n_ranks > 0 else 0
+    team_sort(part_from(space, first), int64(windows.n_rows[node]) * is_real)
+    if is_real and has_window(columns, split):
+        n_cells = write_window(entries, windows, node, part_from(space, first), histograms)
+    if is_real and member() == 0:
+        histograms.node[node], histograms.column[node], values.n_values[node] = node, split.column, n_values
+        penalty = subset_penalty(objective, nodes.scale[node], n_ranks) if n_ranks > 0 else split.penalty
+        histograms.first[node], out.stop[node], histograms.penalty[node] = first, first + n_cells, penalty
+        write_split(records, node * N_FIELDS, no_split())
+
+
+def write_branch(trees: GrowingTrees, branch: int, low: float, high: float, child: int) -> None:
+    trees.branches[branch, 0], trees.branches[branch, 1], trees.branches[branch, 2] = low, high, child
+
+
+@Kernel
+def settle_splits(
+    objective: Objective, scales: Array, refined: Refined, numbers: Array, trees: GrowingTrees, out: Buckets
+) -> None:
+    """A team writes a node's split into the trees, and empties its buckets."""
+    columns, winners, windows, values, records, space = refined
+    node, is_real = team_of(len(numbers))
+    split, found = read_split(winners.records, node * N_FIELDS), read_split(records, node * N_FIELDS)
+    column, bins = split.column, columns.bins
+    n_values, origin = values.n_values[node], winners.listed.first[node]
+    codes, first_cell = onward(winners.listed.value, origin), onward(values.categories.first_cell, origin)
+    is_subset = n_values > 0 and score_key(found.score) > score_key(split.score)
+    is_refined = is_subset or has_window(columns, split)
+    final = read_split(records if is_refined else winners.records, node * N_FIELDS)
+    n_branches = 1 + (final.high != MISSING) if is_real and split.score > -inf else 0
+    if is_real and n_values > 0:
+        n_branches = n_values - (codes[first_cell[n_values - 1]] == MISSING)
+    links, first = trees.links[numbers[node]], 0
+    if n_branches > 0 and member() == 0:
+        first = int64(jit.atomic_add(trees.n_claimed, 0, uint64(n_branches)))
+        links[Link.TESTED], links[Link.FIRST_BRANCH], links[Link.N_BRANCHES] = column, first, n_branches
+        links[Link.MISSING_CHILD] = STOP if n_values > 0 else final.side
+        trees.gain[numbers[node]] = final.adjusted_gain / objective.unit / scales[node]
+    first, is_multiway = team_sum(first)[1], columns.split_types[column] == MULTIWAY
+    if not is_real:
+        return
+    for value in range(member(), n_values, n_members()):
+        code = int64(codes[first_cell[value]])
+        side = values.ranks[origin + value] > found.low if is_subset else code != split.low
+        child = value if is_multiway else int64(side)
+        if code == MISSING or code == bins.missing[column]:
+            links[Link.MISSING_CHILD] = child
+        if code != MISSING:
+            high, below = bins.edges[bins.first[column] + code], lower_edge(bins, column, code)
+            low = high if columns.exact[column] else np.nextafter(below, inf) if code > 0 else below
+            write_branch(trees, first + value, low, high, child)
+    if n_branches > 0 and n_values == 0 and member() == 0:
+        keys, n_rows = onward(space.keys, windows.first[node]), int64(windows.n_rows[node])
+        high = threshold_of(columns, split, found, keys, n_rows) if n_branches > 1 else inf
+        write_branch(trees, first, -inf, high, 0)
+        if n_branches > 1:
+            write_branch(trees, first + 1, np.nextafter(high, inf), inf, 1)
+    if member() == 0:
+        out.n_children[node] = n_values if is_multiway else 2 * (n_branches > 0)
+    for bucket in range(out.first[node] + member(), out.first[node + 1], n_members()):
+        out.counts[bucket] = 0
+        for field in range(len(out.sums)):
+            out.sums[field, bucket] = 0
+    for field in range(member(), len(out.totals) if node == 0 else 0, n_members()):
+        out.totals[field] = uint64(0)
+
+
+def settle(
+    objective: Objective, columns: RawColumns, level: OpenLevel, layout: Layout, trees: GrowingTrees
+) -> Buckets:
+    """Refines the level's winners, and makes them its splits."""
+    (nodes, entries, lineage, first, winners, windows), total, most = level, layout.total, layout.most
+    n, n_buckets = len(nodes.size), total[Need.BUCKETS]
+    n_listed, n_places = total[Need.LISTED], total[Need.PLACES]
+    first_cell, ranks = cupy.empty((2, n_listed), np.int64)
+    values = ListedValues(Categories(first_cell, *cupy.empty((3, n_listed))), ranks, cupy.empty(n, np.int64))
+    refined = Refined(columns, winners, windows, values, cupy.empty(n * N_FIELDS), sorting_space(n_places))
+    longest = most[Need.LISTED]
+    if columns.fewest_bins:
+        longest = max(2 * most[Need.PLACES] // columns.fewest_bins, longest)
+        size = team_size(len(entries.node), 2 * len(entries.rows) // len(entries.node), len(entries.rows))
+        n_tasks = count_tasks(entries, size * ROWS_PER_MEMBER)
+        over_teams(take_windows, n_tasks, size, columns, entries, winners.records, refined.space, windows)
+    cells = empty_cells(n, n_places, 1, winners.listed.count.dtype, THRESHOLD, longest)
+    over_teams(order_winners, n, (longest, n_places), objective, nodes, entries, refined, cells)
+    if n_places:
+        scan_into(refined.records.reshape(-1, N_FIELDS), objective, nodes, cells)
+    sums = cupy.empty(n_buckets, np.int32), cupy.empty((3 * objective.is_weighted, n_buckets), np.int64)
+    out = Buckets(first[Need.BUCKETS], cupy.empty(n, np.int64), *sums, cupy.empty(2 * len(total), uint64))
+    lengths = max(most[Need.BUCKETS], most[Need.LISTED]), n_buckets + n_listed
+    over_teams(settle_splits, n, lengths, objective, nodes.scale, refined, lineage.number, trees, out)
+    return out

@@ -1,0 +1,1 @@
+"""Each pair's best split, and each node's."""
