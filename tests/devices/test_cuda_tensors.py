@@ -118,14 +118,24 @@ def test_auto_takes_a_table_to_the_host_where_a_gpu_would_not_pay(cupy, driver):
     X, y = real_table(4, 300, 4)
     given = ByDLPack(cupy.asarray(X))
     for model in (
-        gpuami.AMIForestClassifier(2, 0),
-        gpuami.AID3Classifier(),
+        gpuami.AMIForestClassifier(2, 0, class_weight="balanced_subsample"),
+        gpuami.C45Classifier(),
         gpuami.AMITreeClassifier(max_depth=2, lookahead=True),
     ):
         with driver.counting() as work:
             assert_same_model(model.fit(given, y), clone(model).set_params(device="numpy").fit(X, y))
             assert_array_equal(model.shap_values(given), model.shap_values(X))
         assert [launch.kernel for launch in work if launch.kernel.startswith(("count", "scan", "shap"))] == []
+
+
+@pytest.mark.parametrize("model", [gpuami.AMIForestClassifier(2, 0), gpuami.AID3Classifier()], ids=str)
+def test_auto_grows_forests_and_multiway_trees_where_the_table_is(cupy, driver, model):
+    X, y = real_table(4, 300, 4)
+    X[::9, 1] = np.nan
+    with driver.counting() as work:
+        model.fit(cupy.asarray(X), cupy.asarray(y))
+    assert "open_children" in {launch.kernel for launch in work}
+    assert_same_model(model, clone(model).set_params(device="numpy").fit(X, y))
 
 
 @pytest.mark.parametrize("device", ["cuda", "numpy"])
