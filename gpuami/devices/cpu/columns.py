@@ -23,7 +23,7 @@ CACHED_ROWS = 2048  # a smaller node's codes are most likely in a cache already
 AHEAD = 96  # rows
 
 
-class Column(NamedTuple):
+class CodedColumn(NamedTuple):
     """One column's codes. A *description* is an int64 array with a row of these fields for each position.
 
     Attributes:
@@ -45,15 +45,15 @@ class Column(NamedTuple):
     split_type: int
 
 
-COLUMN_FIELDS = len(Column._fields)
-N_BINS = Column._fields.index("n_bins")
+COLUMN_FIELDS = len(CodedColumn._fields)
+N_BINS = CodedColumn._fields.index("n_bins")
 
 
 @inline
-def column_at(description: Array, position: int) -> Column:
+def column_at(description: Array, position: int) -> CodedColumn:
     at = position * COLUMN_FIELDS
     place = description[at + 1], description[at + 2], description[at + 3]
-    return Column(description[at], *place, description[at + 4], description[at + 5], description[at + 6])
+    return CodedColumn(description[at], *place, description[at + 4], description[at + 5], description[at + 6])
 
 
 @routine
@@ -74,7 +74,7 @@ def read_stored(address: int, rows: Array, start: int, stop: int, out: Array, sh
 
 
 @inline
-def read_codes(column: Column, rows: Array, start: int, stop: int, out: Array, at: int) -> None:
+def read_codes(column: CodedColumn, rows: Array, start: int, stop: int, out: Array, at: int) -> None:
     """The codes of `rows[start:stop]`, into `out` from `at` on."""
     stride, shift = column.stride, at - start
     if stride == STORED:
@@ -102,7 +102,7 @@ def describe(block: DenseBlock) -> NDArray[np.int64]:
         codes.itemsize > 1,
         block.width - (block.missing >= 0),
     )
-    description[:] = Column(0, 0, stride, is_wide, n_bins, block.missing, block.split_type)
+    description[:] = CodedColumn(0, 0, stride, is_wide, n_bins, block.missing, block.split_type)
     description[:, 0] = block.columns
     description[:, 1] = np.arange(len(description)) * codes.strides[1] + codes.ctypes.data
     return description

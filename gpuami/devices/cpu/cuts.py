@@ -2,7 +2,7 @@
 
 from numpy import float32
 
-from gpuami.devices.cpu.columns import Column
+from gpuami.devices.cpu.columns import CodedColumn
 from gpuami.devices.cpu.compiler import compact, inline
 from gpuami.devices.cpu.histogram import segments_of
 from gpuami.devices.cpu.intrinsics import count_bits
@@ -27,7 +27,7 @@ NO_CUT = -1  # in place of a lane's code
 
 
 @inline
-def lanes_from_table(search: Search, node: int, column: Column, slot: int, at: int) -> int:
+def lanes_from_table(search: Search, node: int, column: CodedColumn, slot: int, at: int) -> int:
     """A lane for each code that has rows in a slot of the table, which is cleared. Returns their number."""
     screen, table, n_classes = search.space.screen, search.space.table, segments_of(search, node)[1]
     origin, n_vectors = slot * SLOT_STEP, (column.n_bins + (column.missing >= 0) + LANES - 1) // LANES
@@ -58,7 +58,7 @@ def lanes_from_table(search: Search, node: int, column: Column, slot: int, at: i
 
 
 @inline
-def label_lanes(search: Search, parent: Parent, column: Column, at: int, n_lanes: int) -> int:
+def label_lanes(search: Search, parent: Parent, column: CodedColumn, at: int, n_lanes: int) -> int:
     """Completes a column's lanes, and returns the next free one."""
     objective, screen = search.objective, search.space.screen
     if n_lanes < 2:

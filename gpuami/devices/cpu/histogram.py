@@ -2,7 +2,7 @@
 
 from numpy import int32, uint8
 
-from gpuami.devices.cpu.columns import Column, column_at, read_codes
+from gpuami.devices.cpu.columns import CodedColumn, column_at, read_codes
 from gpuami.devices.cpu.compiler import compact, inline, kernel, routine
 from gpuami.devices.cpu.intrinsics import bare, lowest_bit, pointer_to, prefetch
 from gpuami.devices.cpu.references import by_reference
@@ -113,7 +113,7 @@ def count_jobs(given: Search, jobs: Array, tables: Array) -> None:
 
 
 @compact
-def list_slot(search: Search, node: int, column: Column, slot: int) -> None:
+def list_slot(search: Search, node: int, column: CodedColumn, slot: int) -> None:
     """Fills `cells` from a slot of the table, which is cleared."""
     table, cells, n_cells = search.space.table, search.space.cells, 0
     for code in range(column.n_bins + (column.missing >= 0)):
@@ -129,18 +129,18 @@ def list_slot(search: Search, node: int, column: Column, slot: int) -> None:
 
 
 @inline
-def gather_codes(search: Search, node: int, column: Column) -> None:
+def gather_codes(search: Search, node: int, column: CodedColumn) -> None:
     start, stop = entries_of(search, node)
     read_codes(column, search.rows, start, stop, search.space.codes, 0)
 
 
 @inline
-def table_width(column: Column) -> int:
+def table_width(column: CodedColumn) -> int:
     return max(column.n_bins, column.missing + 1)
 
 
 @inline
-def list_by_marks(search: Search, node: int, column: Column, label_bits: int) -> None:
+def list_by_marks(search: Search, node: int, column: CodedColumn, label_bits: int) -> None:
     space, cells, (first_class, n_classes) = search.space, search.space.cells, segments_of(search, node)
     start, n_cells = search.first_entry[first_class], 0
     for label in range(n_classes):
@@ -159,7 +159,7 @@ def list_by_marks(search: Search, node: int, column: Column, label_bits: int) ->
 
 
 @inline
-def list_by_sorting(search: Search, node: int, column: Column) -> None:
+def list_by_sorting(search: Search, node: int, column: CodedColumn) -> None:
     codes, cells, sort = search.space.codes, search.space.cells, search.space.sort
     (first_class, n_classes), (start, stop) = segments_of(search, node), entries_of(search, node)
     for label in range(n_classes):
@@ -178,7 +178,7 @@ def list_by_sorting(search: Search, node: int, column: Column) -> None:
 
 
 @compact
-def list_codes(search: Search, node: int, column: Column) -> None:
+def list_codes(search: Search, node: int, column: CodedColumn) -> None:
     """Fills `cells` from the gathered codes."""
     n_classes, (start, stop) = segments_of(search, node)[1], entries_of(search, node)
     if table_width(column) << bits(n_classes) <= min(MARKS_PER_ROW * (stop - start), MARKED_TABLE):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numpy import inf, nextafter
 
-from gpuami.devices.cpu.columns import Column, column_at
+from gpuami.devices.cpu.columns import CodedColumn, column_at
 from gpuami.devices.cpu.compiler import compact, inline, routine
 from gpuami.devices.cpu.histogram import add_cell, count_of, entries_of, gather_codes, segments_of
 from gpuami.devices.cpu.intrinsics import count_bits, lowest_bit
@@ -67,7 +67,7 @@ def find_window(search: Search, node: int, low: int, high: int) -> int:
 
 @routine
 def list_window(
-    search: Search, values: Values, node: int, column: Column, low: int, high: int, n_rows: int
+    search: Search, values: Values, node: int, column: CodedColumn, low: int, high: int, n_rows: int
 ) -> int:
     """Fills `reordered` with a value for each raw value of the window's rows, and returns their number.
 
@@ -109,7 +109,7 @@ def list_window(
 
 @inline
 def refine_cut(
-    search: Search, values: Values, parent: Parent, column: Column, split: Split
+    search: Search, values: Values, parent: Parent, column: CodedColumn, split: Split
 ) -> tuple[Split, Side, Side]:
     """The final split, and what lies on either side of it. Gathered codes above its `low` then go right.
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import SparseBlock
 from gpuami.devices.cpu.binning import count_indices
-from gpuami.devices.cpu.columns import COLUMN_FIELDS, HEADER, ROWS_PER_SEARCH, STORED, Column, column_at
+from gpuami.devices.cpu.columns import COLUMN_FIELDS, HEADER, ROWS_PER_SEARCH, STORED, CodedColumn, column_at
 from gpuami.devices.cpu.compiler import inline, kernel, routine
 from gpuami.devices.cpu.histogram import count_of, entries_of, segments_of
 from gpuami.devices.cpu.intrinsics import pointer_to, prefetch
@@ -73,7 +73,7 @@ def label_rows(search: Search, node: int, label_of: Array, are_inside: bool) -> 
 
 
 @inline
-def gather_keys(search: Search, node: int, column: Column, label_of: Array, label_bits: int) -> int:
+def gather_keys(search: Search, node: int, column: CodedColumn, label_of: Array, label_bits: int) -> int:
     """Puts the keys of the node's entries in `sort`, in no order, and returns their number."""
     words, sort, (start, stop) = (
         pointer_to(column.address, int32(0)),

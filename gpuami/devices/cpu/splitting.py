@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numpy import inf
 
-from gpuami.devices.cpu.columns import Column, column_at
+from gpuami.devices.cpu.columns import CodedColumn, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
 from gpuami.devices.cpu.cuts import label_lanes, lanes_from_table
 from gpuami.devices.cpu.histogram import (
@@ -75,7 +75,7 @@ def scan_list(search: Search, cells: Histograms, pair: Pair, split_type: int, fl
 
 
 @inline
-def is_tabled(search: Search, column: Column, n_rows: int, n_classes: int) -> bool:
+def is_tabled(search: Search, column: CodedColumn, n_rows: int, n_classes: int) -> bool:
     """Whether a table is the quickest way to a column's cuts, by rough counts of instructions."""
     if n_classes > MOST_CLASSES or search.objective.weight_shift or column.is_wide:
         return False

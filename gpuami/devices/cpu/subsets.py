@@ -2,7 +2,7 @@
 
 from numpy import inf
 
-from gpuami.devices.cpu.columns import Column, column_at
+from gpuami.devices.cpu.columns import CodedColumn, column_at
 from gpuami.devices.cpu.compiler import compact, inline
 from gpuami.devices.cpu.histogram import add_cell, gather_codes, list_codes, segments_of
 from gpuami.devices.cpu.sorting import sort_key, sort_pairs
@@ -77,7 +77,7 @@ def with_subset_candidate(search: Search, parent: Parent, n_chosen: int, best: S
 
 
 @inline
-def choose_subset(search: Search, parent: Parent, column: Column, split: Split) -> tuple[Split, int]:
+def choose_subset(search: Search, parent: Parent, column: CodedColumn, split: Split) -> tuple[Split, int]:
     """The final split and the number of values. `value_side` is then 1 for each value on the right."""
     space, cells, categories = search.space, search.space.cells, search.space.categories
     list_codes(search, parent.node, column)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numpy import inf, uint8, uint64
 
-from gpuami.devices.cpu.columns import STORED, Column, column_at
+from gpuami.devices.cpu.columns import STORED, CodedColumn, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
 from gpuami.devices.cpu.expectation import MERGED_FROM, merge_margins, take_logs
 from gpuami.devices.cpu.histogram import gather_codes
@@ -172,7 +172,7 @@ def choose_split(growth: Growth, parent: Parent, key: int) -> Split:
 
 
 @inline
-def branch_on_values(growth: Growth, node: int, column: Column, n_values: int) -> None:
+def branch_on_values(growth: Growth, node: int, column: CodedColumn, n_values: int) -> None:
     """Gives each listed value a branch, and its code a side."""
     trees, space, bins, of_code = growth.trees, growth.search.space, growth.values.bins, growth.sides.of_code
     left = trees.used[NODES]

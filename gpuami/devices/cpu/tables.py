@@ -19,7 +19,7 @@ from gpuami.rules.expectation import class_expected_mi
 ADDED_COLUMNS = 128  # of one pass, where codes are too many to compare
 
 
-class Cells(NamedTuple):
+class SegmentCells(NamedTuple):
     """A segment's counts for code c begin at `first[segment] + c * step[segment]` of `count`."""
 
     count: Array
@@ -28,7 +28,7 @@ class Cells(NamedTuple):
 
 
 @kernel
-def count_segments(given: Codes, first_entry: Array, out: Cells, start: int, n_lanes: int) -> None:
+def count_segments(given: Codes, first_entry: Array, out: SegmentCells, start: int, n_lanes: int) -> None:
     block, cells, is_few = bare(given), bare(out), given.width <= FEW_CODES
     most = MOST_LANES if is_few else ADDED_COLUMNS
     for lane in range(0, n_lanes, most):
@@ -48,7 +48,7 @@ def count_segments(given: Codes, first_entry: Array, out: Cells, start: int, n_l
 def count_tables(block: DenseBlock, level: Level, rows: Array, positions: slice) -> Array:
     """`Device.count_tables`."""
     lanes, first_cell = positions.stop - positions.start, offsets(block.width * level.n_classes)
-    out = Cells(
+    out = SegmentCells(
         np.zeros(first_cell[-1] * lanes, np.int32),
         (first_cell[level.segment_node] + level.segment_label) * lanes,
         level.n_classes[level.segment_node] * lanes,
