@@ -128,16 +128,16 @@ def score_here(
     out, n = empty_result(learnt[0][1].shape, learnt[-1][1].shape), learnt[0][1].shape[0]
     # A node costs far more than a scanned column, so the narrower table gives the classes.
     is_turned, binned = out.shape[0] > out.shape[1], list[BinnedMatrix]()
-    widest = learnt[0 if is_turned else -1][1]
+    order = np.s_[::-1] if is_turned else np.s_[:]
+    widest = learnt[order][-1][1]
     carry_over(budget, device := hardware.open(min(out.shape) * (cells_of(widest) + n), widest))
     with device.active():
         objective, free = make_objective(device, "ami", average_method, n, max(out.shape)), device.budget.free
         rows = np.arange(n, dtype=np.int32)
-        for schema, matrix in learnt:
+        for schema, matrix in learnt[order]:  # the wider comes last, since it may take all that is left
             device.budget.reserve("the other binned table", free - device.budget.free)
             rule = BinRule.of(max_bins, schema.categorical, n, whole_tables=True)
             binned.append(bin_matrix(device, matrix, rows, rule, np.full(matrix.shape[1], MULTIWAY)))
-        classes, scanned = binned[::-1] if is_turned else (binned[0], binned[-1])
-        score_tables(classes, scanned, objective, out.T if is_turned else out)
-        suspects = [cut_whole_numbers(table) if max_bins is None else [] for table in binned]
+        score_tables(binned[0], binned[-1], objective, out.T if is_turned else out)
+        suspects = [cut_whole_numbers(table) if max_bins is None else [] for table in binned[order]]
     return Scored(out, [schema for schema, _ in learnt], suspects, n)
