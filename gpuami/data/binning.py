@@ -15,7 +15,7 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import FEW_VALUES, Block, DenseBlock, SparseBlock, code_type
 from gpuami.devices.idioms import offsets
 from gpuami.devices.memory import SMALLEST_BATCH, Budget, batches, pieces
-from gpuami.devices.numpy.arrays import as_slice
+from gpuami.devices.numpy.arrays import as_slice, count_indices
 from gpuami.rules.common import Array, BinEdges
 
 # A block's tables are as wide as its widest column, so columns are grouped by these numbers of values.
@@ -220,7 +220,7 @@ def sparse_batches(binned: BinnedMatrix, costs: NDArray[np.int64]) -> list[NDArr
 def sparse_blocks(binned: BinnedMatrix, unseen: NDArray[np.bool_], filled: bool) -> Iterator[Block]:
     bins, matrix = binned.bins, binned.matrix
     host, d = binned.device.host, matrix.shape[1]
-    stored = host.count_indices(matrix.indices, d)
+    stored = count_indices(matrix.indices, d)
     zero_code = host.bin_values(np.zeros(d), np.arange(d, dtype=np.int32), bins)
     unseen |= (stored < matrix.shape[0]) & (bins.edges[bins.first + zero_code] != 0)
     costs = stored + bins.size + 1

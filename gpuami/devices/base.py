@@ -232,10 +232,6 @@ class Host(Device):
                 )
 
     @abstractmethod
-    def count_indices(self, indices: NDArray[Any], length: int) -> NDArray[np.int64]:
-        """`np.bincount`, without its copy of all the indices as 64-bit integers."""
-
-    @abstractmethod
     def bin_entries(
         self, values: NDArray[Any], positions: NDArray[Any], bins: BinEdges, first_bin: NDArray[np.int32]
     ) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:

@@ -1,7 +1,7 @@
 """The `cpu` device's part in binning. It shares the kernels of `coding` among threads."""
 
 from functools import reduce
-from operator import add, or_
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -74,17 +74,6 @@ def bin_values(device: Device, values: Array, columns: Array, bins: BinEdges) ->
         shares(device.threads, len(codes), SMALLEST_SHARE // 2),
     )
     return codes
-
-
-def count_indices(device: Device, indices: NDArray[Any], length: int) -> NDArray[np.int64]:
-    def count_part(part: slice) -> NDArray[np.int64]:
-        counts = np.zeros(length, np.int64)
-        coding.count_indices(read_only(indices[part], np.int32), counts)
-        return counts
-
-    return reduce(
-        add, device.map(count_part, shares(device.threads, len(indices), max(8 * length, SMALLEST_SHARE)))
-    )
 
 
 def bin_entries(

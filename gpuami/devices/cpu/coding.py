@@ -224,12 +224,6 @@ def bin_values(values: Array, columns: Array, bins: BinEdges, codes: Array) -> N
 
 
 @kernel
-def count_indices(indices: Array, counts: Array) -> None:
-    for i in range(len(indices)):
-        counts[uint64(indices[i])] += 1
-
-
-@kernel
 def bin_entries(
     values: RawMatrix, positions: Array, bins: BinEdges, first_bin: Array, entry_bins: Array, inexact: Array
 ) -> None:

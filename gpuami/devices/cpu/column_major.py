@@ -4,16 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy import uint64
 
 from gpuami.devices.base import Device
 from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
-from gpuami.devices.cpu.binning import SMALLEST_SHARE
-from gpuami.devices.cpu.coding import TILE_COLUMNS, TILE_ROWS
-from gpuami.devices.cpu.compiler import kernel
-from gpuami.devices.idioms import read_only
-from gpuami.devices.threads import shares
-from gpuami.rules.common import Array
+from gpuami.devices.memory import batches, pieces
+
+TILE_ROWS = 256  # whose cache lines stay loaded while one column after another is copied
 
 
 def column_major(device: Device, blocks: Iterable[Block]) -> Iterator[DenseBlock]:
@@ -24,62 +20,25 @@ def column_major(device: Device, blocks: Iterable[Block]) -> Iterator[DenseBlock
     )
 
 
-@kernel
-def transpose(codes: Array, start: int, stop: int, out: Array) -> None:
-    """Fills some rows of `out`, a cache-sized tile at a time."""
-    for left in range(start, stop, TILE_COLUMNS):
-        for top in range(0, len(codes), TILE_ROWS):
-            for j in range(left, min(left + TILE_COLUMNS, stop)):
-                for i in range(top, min(top + TILE_ROWS, len(codes))):
-                    out[uint64(j), uint64(i)] = codes[uint64(i), uint64(j)]
-
-
 def transposed(device: Device, block: DenseBlock) -> DenseBlock:
-    codes, (n, k) = read_only(block.codes), block.codes.shape
-    out = np.empty((k, n), codes.dtype)
-    device.map(
-        lambda part: transpose(codes, part.start, part.stop, out),
-        shares(device.threads, k, 2 * SMALLEST_SHARE // n),
-    )
-    return replace(block, codes=out.T)
-
-
-@kernel
-def write_stored(
-    indptr: Array, bins: Array, bin_position: Array, bin_code: Array, top: int, out: Array
-) -> int:
-    """Writes the codes that the rows from `top` on store, and returns the highest."""
-    highest = 0
-    for row in range(len(indptr) - 1):
-        for at in range(indptr[row], indptr[row + 1]):
-            stored_bin = uint64(bins[at])
-            out[uint64(bin_position[stored_bin]), top + row] = bin_code[stored_bin]
-            highest = max(highest, bin_code[stored_bin])
-    return highest
+    out = np.empty_like(block.codes, order="F")
+    device.map(lambda rows: np.copyto(out[rows], block.codes[rows]), pieces(len(out), TILE_ROWS))
+    return replace(block, codes=out)
 
 
 def as_dense(device: Device, block: SparseBlock) -> DenseBlock:
-    n, k, first = len(block.indptr) - 1, len(block.columns), block.first_bin
+    n, first = len(block.indptr) - 1, block.first_bin
     n_bins = int(np.diff(first).max()) - 1
-    bin_code = np.arange(first[-1], dtype=np.int32) - first[block.bin_position]
+    bin_code = (np.arange(first[-1]) - first[block.bin_position]).astype(code_type(n_bins + 1))
     bin_code[first[1:] - 1] = n_bins
-    dtype = code_type(n_bins + 1)
-    out, zeros = np.empty((k, n), dtype), bin_code[block.zero_bin, None].astype(dtype)
-    device.map(
-        lambda part: np.copyto(out[part], zeros[part]), shares(device.threads, k, 16 * SMALLEST_SHARE // n)
-    )
+    out = bin_code[block.zero_bin, None].repeat(n, axis=1)
 
-    def write_rows(rows: slice) -> int:
-        return write_stored(
-            block.indptr[rows.start : rows.stop + 1],
-            block.bins,
-            block.bin_position,
-            bin_code,
-            rows.start,
-            out,
-        )
+    def write(rows: slice) -> bool:
+        """Returns whether one of these rows lacks a value."""
+        ends = block.indptr[rows.start : rows.stop + 1]
+        bins, row = block.bins[ends[0] : ends[-1]], np.arange(rows.start, rows.stop).repeat(np.diff(ends))
+        out[block.bin_position[bins], row] = codes = bin_code[bins]
+        return n_bins in codes
 
-    absent = n_bins in device.map(
-        write_rows, shares(device.threads, n, SMALLEST_SHARE * n // (len(block.bins) + 1))
-    )
+    absent = any(device.map(write, list(batches(np.diff(block.indptr), device.budget.cells()))))
     return DenseBlock(out.T, block.columns, n_bins + absent, n_bins if absent else -1, block.split_type)

@@ -74,7 +74,7 @@ class CpuDevice(NumpyDevice):
         return table, expectation.small_node_table(unit)
 
     sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
-    bin_entries, count_indices = binning.bin_entries, binning.count_indices
+    bin_entries = binning.bin_entries
 
     def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
         bits = np.empty((len(keys), -(-n_rows // STRATUM)), np.uint64)

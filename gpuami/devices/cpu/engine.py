@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import is_sparse
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.blocks import Block, DenseBlock
+from gpuami.devices.blocks import Block
 from gpuami.devices.cpu.column_major import column_major
 from gpuami.devices.cpu.columns import N_BINS, describe
 from gpuami.devices.cpu.growing import doubled, grown_trees, make_growing, make_sides, one_node
@@ -22,7 +22,7 @@ from gpuami.devices.cpu.screen import LOWEST
 from gpuami.devices.cpu.sparse_columns import OUTSIDE, by_columns
 from gpuami.devices.cpu.splitting import SplitOutput, search_jobs
 from gpuami.devices.cpu.subtrees import Seeds, grow_trees
-from gpuami.devices.cpu.tree_state import Growing, Growth, RowCodes, has_room
+from gpuami.devices.cpu.tree_state import Growing, Growth, has_room
 from gpuami.devices.cpu.workspace import (
     Workspaces,
     affordable_threads,
@@ -50,7 +50,6 @@ FIRST_CAPACITY = 1 << 15  # rows to sort, or nodes of a task; arrays grow when i
 MOST_CACHED = 1 << 15  # the rows of the largest child whose expected MI is kept
 DRAWN_CACHE = 256  # the same in a forest, where a node seldom asks twice about a large child
 CELLS_PER_STORED = 32  # with fewer for each stored entry, a forest is quicker on a dense copy
-CACHED_BYTES, LINE = 1 << 20, 64
 BY_COLUMNS = "a copy of the codes by columns"
 
 NO_BAGS, NO_SPLITS = np.empty((0, 0), np.uint64), np.empty(0)
@@ -92,19 +91,12 @@ class CpuEngine(ArrayEngine):
 
     def __init__(self, binned: BinnedMatrix, plan: Plan) -> None:
         super().__init__(binned, plan)
-        device, bins, d, first = binned.device, binned.bins, len(binned.exact), binned.blocks[0]
+        device, bins, d = binned.device, binned.bins, len(binned.exact)
         self.copies: Any = list(binned.blocks)
-        self.is_stored, self.fetched = is_read_stored(binned), RowCodes(0, 0, 0)
-        self.workspaces = Workspaces()
-        is_one_block = len(binned.blocks) == 1 and isinstance(first, DenseBlock)
-        if is_one_block and (codes := self.copies[0].codes).strides[0] <= LINE < CACHED_BYTES < codes.nbytes:
-            # One read from memory brings all of a row's codes, so even a forest is best served by rows.
-            self.fetched = RowCodes(
-                codes.ctypes.data, codes.ctypes.data + codes.strides[0] - 1, codes.strides[0]
-            )
-        elif self.is_stored:
+        self.is_stored, self.workspaces = is_read_stored(binned), Workspaces()
+        if self.is_stored:
             device.budget.reserve(BY_COLUMNS, 8 * binned.matrix.nnz)
-            self.copies = [by_columns(device, block) for block in self.copies]
+            self.copies = [by_columns(block) for block in self.copies]
         elif plan.draws.per_node and fits(binned, dense_bytes(binned)):
             device.budget.reserve(BY_COLUMNS, dense_bytes(binned))
             self.copies = list(column_major(device, binned.blocks))
@@ -259,7 +251,6 @@ class CpuEngine(ArrayEngine):
             searches_subsets=plan.searches_subsets,
             most_cached=n_cached,
             has_repeats=level.weights is not None and bool((level.sums.rows != level.totals).any()),
-            fetched=self.fetched,
             no_output=NO_OUTPUT,
             trees=trees,
             sides=make_sides(n_rows, n_classes, self.n_codes),

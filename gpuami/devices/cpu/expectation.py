@@ -6,13 +6,12 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from gpuami.devices.cpu.compiler import computed_x_log_x, inline, kernel, routine
+from gpuami.devices.cpu.compiler import computed_x_log_x, inline, kernel
 from gpuami.devices.cpu.references import by_reference
-from gpuami.rules.common import ARITHMETIC, Array, Nodes, Objective
+from gpuami.rules.common import Array, Nodes, Objective
 from gpuami.rules.expectation import SMALL_NODE, class_expected_mi, small_place, x_log_x
 
 MERGED_FROM = 32  # classes; with fewer, looking for equal totals costs more than it saves
-LOGS_AT_ONCE = 8
 BOUND_ROW = SMALL_NODE // 2
 LARGER_CHILD = (SMALL_NODE + 1) ** 2 * BOUND_ROW
 
@@ -21,16 +20,6 @@ LARGER_CHILD = (SMALL_NODE + 1) ** 2 * BOUND_ROW
 def fill_logs(out: Array, start: int, stop: int, unit: float) -> None:
     for x in range(start, stop):
         out[uint64(x)] = computed_x_log_x(x, unit)
-
-
-@routine
-def take_logs(values: Array, length: int, unit: float) -> None:
-    """Turns each x into x ln x, `LOGS_AT_ONCE` in about the time of one. So many more places are spoilt."""
-    for i in range(LOGS_AT_ONCE):
-        values[length + i] = 0
-    for start in range(0, length, LOGS_AT_ONCE):
-        for i in range(LOGS_AT_ONCE):
-            values[start + i] = computed_x_log_x(values[start + i], unit)
 
 
 @inline
@@ -60,28 +49,10 @@ def fill_small_nodes(given: Objective) -> None:
 @lru_cache(maxsize=8)
 def small_node_table(unit: float) -> NDArray[np.int64]:
     """`Objective.small_nodes`, which follows from the unit alone."""
-    logs, table = (
-        x_log_x(np.arange(SMALL_NODE + 1), unit),
-        np.zeros((SMALL_NODE + 1) ** 2 * SMALL_NODE, np.int64),
-    )
-    fill_small_nodes(
-        Objective(
-            logs,
-            logs,
-            table,
-            0,
-            np.empty(0, np.int32),
-            unit,
-            ARITHMETIC,
-            True,
-            False,
-            False,
-            1,
-            False,
-            0,
-            np.empty(0, np.int8),
-        )
-    )
+    logs = x_log_x(np.arange(SMALL_NODE + 1), unit)
+    table = np.zeros((SMALL_NODE + 1) ** 2 * SMALL_NODE, np.int64)
+    unused = Objective._make([0] * len(Objective._fields))
+    fill_small_nodes(unused._replace(x_log_x=logs, small_nodes=table, unit=unit))
     return table
 
 

@@ -122,8 +122,7 @@ class Scheduler:
         return *self.plan(costs, min(n_grains, most_pieces), cut), run
 
     def plan_sparse(self, block: SparseBlock, level: Level) -> tuple[Jobs, list[slice], Run]:
-        nodes, stored = level.nodes, np.empty(len(level), np.int64)
-        sparse_rows.stored_entries(block.indptr, level.rows, level.first_row, stored)
+        nodes, stored = level.nodes, np.add.reduceat(np.diff(block.indptr)[level.rows], level.first_row[:-1])
         n_bins, n_classes = len(block.bin_position), int(level.n_classes.max())
         cells = n_bins << np.frexp(level.n_classes - 1)[1].astype(np.int64)
         # The second limit keeps the table within the room that `most_entries` leaves.

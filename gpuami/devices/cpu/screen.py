@@ -10,7 +10,7 @@ from numpy import float32, inf
 
 from gpuami.devices.cpu.compiler import compact, inline
 from gpuami.devices.cpu.cuts import NO_CUT
-from gpuami.devices.cpu.expectation import BOUND_ROW, LARGER_CHILD, take_logs
+from gpuami.devices.cpu.expectation import BOUND_ROW, LARGER_CHILD
 from gpuami.devices.cpu.histogram import segments_of
 from gpuami.devices.cpu.intrinsics import lowest_bit
 from gpuami.devices.cpu.simd import (
@@ -178,33 +178,9 @@ def bound_lanes(search: Search, parent: Parent, n_lanes: int) -> float:
 
 
 @inline
-def weighted_gain(search: Search, parent: Parent, lane: int, penalty: int) -> Gain:
-    """`two_way_gain` by entropy, with all its logarithms taken together."""
-    screen, logs, (first_class, n_classes) = (
-        search.space.screen,
-        search.space.logs,
-        segments_of(search, parent.node),
-    )
-    logs[0], logs[1], logs[2] = parent.size, screen.left_size[lane], parent.size - screen.left_size[lane]
-    for label in range(n_classes):
-        logs[3 + 2 * label] = count = screen.left[label * LANE_STEP + lane]
-        logs[4 + 2 * label] = search.nodes.totals[first_class + label] - count
-    take_logs(logs, 3 + 2 * n_classes, search.objective.unit)
-    after = -logs[1] - logs[2]
-    for cell in range(3, 3 + 2 * n_classes):
-        after += logs[cell]
-    return Gain(after - parent.purity - penalty, logs[0] - logs[1] - logs[2])
-
-
-@inline
 def lane_gain(search: Search, parent: Parent, lane: int, penalty: int) -> Gain:
-    objective, screen, (first_class, n_classes) = (
-        search.objective,
-        search.space.screen,
-        segments_of(search, parent.node),
-    )
-    if objective.is_weighted and not objective.is_gini:
-        return weighted_gain(search, parent, lane, penalty)
+    objective, screen = search.objective, search.space.screen
+    first_class, n_classes = segments_of(search, parent.node)
     left_terms, right_terms = 0, 0
     for label in range(n_classes):
         count = int64(screen.left[label * LANE_STEP + lane])

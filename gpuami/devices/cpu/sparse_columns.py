@@ -6,9 +6,7 @@ import numpy as np
 from numpy import int32
 from numpy.typing import NDArray
 
-from gpuami.devices.base import Device
 from gpuami.devices.blocks import SparseBlock
-from gpuami.devices.cpu.binning import count_indices
 from gpuami.devices.cpu.columns import COLUMN_FIELDS, HEADER, ROWS_PER_SEARCH, STORED, CodedColumn, column_at
 from gpuami.devices.cpu.compiler import inline, kernel, routine
 from gpuami.devices.cpu.histogram import count_of, entries_of, segments_of
@@ -17,6 +15,7 @@ from gpuami.devices.cpu.sorting import bits, sort_pairs
 from gpuami.devices.cpu.sparse_histogram import can_skip, describe_classes, scan_keys
 from gpuami.devices.cpu.workspace import Search
 from gpuami.devices.idioms import offsets
+from gpuami.devices.numpy.arrays import count_indices
 from gpuami.rules.common import Array, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64
@@ -52,9 +51,9 @@ def write_columns(
             cursors[position] = at + 1
 
 
-def by_columns(device: Device, block: SparseBlock) -> StoredColumns:
+def by_columns(block: SparseBlock) -> StoredColumns:
     first_bin, n_bins = block.first_bin[:-1], np.diff(block.first_bin) - 1
-    lengths = np.add.reduceat(count_indices(device, block.bins, len(block.bin_position)), first_bin)
+    lengths = np.add.reduceat(count_indices(block.bins, len(block.bin_position)), first_bin)
     first = offsets(HEADER + 2 * lengths)
     words, first = np.empty(first[-1], np.int32), first[:-1]
     words[first], words[first + 1] = lengths, block.zero_bin - first_bin

@@ -57,16 +57,6 @@ class KeySpace(threading.local):
             )
 
 
-@kernel
-def stored_entries(indptr: Array, rows: Array, first_row: Array, out: Array) -> None:
-    """How many entries each node's rows store."""
-    for node in range(len(out)):
-        total = 0
-        for i in range(first_row[node], first_row[node + 1]):
-            total += indptr[rows[i] + 1] - indptr[rows[i]]
-        out[node] = total
-
-
 @inline
 def fetch_entries(indptr: Array, entries: Array, rows: Array, i: int, last: int) -> None:
     """Starts loading the entries of a row that comes after `rows[i]`, up to `rows[last]`."""

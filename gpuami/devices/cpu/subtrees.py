@@ -5,13 +5,13 @@ A node takes the same steps here as in a level, by the same rules, so where it i
 
 from typing import NamedTuple
 
-from numpy import inf, uint8, uint64
+from numpy import inf, uint64
 
 from gpuami.devices.cpu.columns import STORED, CodedColumn, column_at
 from gpuami.devices.cpu.compiler import compact, inline, kernel
-from gpuami.devices.cpu.expectation import MERGED_FROM, merge_margins, take_logs
+from gpuami.devices.cpu.expectation import MERGED_FROM, merge_margins
 from gpuami.devices.cpu.histogram import gather_codes
-from gpuami.devices.cpu.intrinsics import copy, count_bits, pointer_to, prefetch
+from gpuami.devices.cpu.intrinsics import copy, count_bits
 from gpuami.devices.cpu.references import by_reference
 from gpuami.devices.cpu.refining import NO_ROW, Side, refine_cut, search_within_bins
 from gpuami.devices.cpu.simd import LANES, lane_bits, load, store_chosen
@@ -41,7 +41,7 @@ from gpuami.devices.cpu.workspace import Search
 from gpuami.rules.common import MISSING, N_FIELDS, STOP, THRESHOLD, Array, Split
 from gpuami.rules.criteria import Parent, parent_of, term
 from gpuami.rules.draws import column_order, derived_key, drawn_column, next_draws
-from gpuami.rules.expectation import SMALL_NODE
+from gpuami.rules.expectation import SMALL_NODE, log_term
 from gpuami.rules.lanes import int64
 from gpuami.rules.splitting import no_split, read_split, write_split
 from gpuami.rules.stopping import is_open, weak_splits
@@ -57,7 +57,6 @@ from gpuami.rules.weights import (
 )
 
 KNOWN_POSITIONS = 2**63 - 1
-FETCHED_ROWS = 128
 
 
 class Seeds(NamedTuple):
@@ -90,18 +89,10 @@ class Seeds(NamedTuple):
 @inline
 def logs_of_node(search: Search, size: int, n_classes: int) -> tuple[int, int]:
     """x ln x of the node's size, and its sum over the classes."""
-    objective, logs, total = search.objective, search.space.logs, 0
-    if not objective.is_weighted:
-        for label in range(n_classes):
-            total += objective.x_log_x[search.nodes.totals[label]]
-        return objective.x_log_x[size], total
+    total = 0
     for label in range(n_classes):
-        logs[label] = search.nodes.totals[label]
-    logs[n_classes] = size
-    take_logs(logs, n_classes + 1, objective.unit)
-    for label in range(n_classes):
-        total += logs[label]
-    return logs[n_classes], total
+        total += log_term(search.objective, search.nodes.totals[label])
+    return log_term(search.objective, size), total
 
 
 @inline
@@ -302,19 +293,6 @@ def add_root(growth: Growth, seeds: Seeds, number: int) -> None:
 
 
 @inline
-def fetch_next(growth: Growth, node: int) -> None:
-    """Starts loading the codes of the next node that has several classes, while this one is split."""
-    tree, rows, node = growth.trees, growth.search.rows, node + 1
-    while node < tree.used[NODES] and tree.count_first[node + 1] - tree.count_first[node] < 2:
-        node += 1
-    if node < tree.used[NODES]:
-        start, first = tree.start[node - tree.used[ROOT]], tree.count_first[node]
-        for i in range(start, start + min(tree.count[first] + tree.count[first + 1], FETCHED_ROWS)):
-            prefetch(pointer_to(growth.fetched.first, uint8(0)), rows[i] * growth.fetched.stride)
-            prefetch(pointer_to(growth.fetched.last, uint8(0)), rows[i] * growth.fetched.stride)
-
-
-@inline
 def grow_node(growth: Growth, seeds: Seeds, number: int, node: int) -> bool:
     """Of the node that was opened last. Returns False if some array is too small."""
     search, own = growth.search, node - growth.trees.used[ROOT]
@@ -346,11 +324,9 @@ def grow_tree(growth: Growth, seeds: Seeds, number: int) -> bool:
         n_classes = tree.count_first[node + 1] - tree.count_first[node]
         if n_classes > 1 and (seeds.is_whole or not own):
             n_rows = open_node(growth, node)
-            if is_open(growth.limits, tree.depth[own], n_rows, n_classes, tree.n_weak[own]):
-                if growth.fetched.stride:
-                    fetch_next(growth, node)
-                if growth.is_cancelled[0] or not grow_node(growth, seeds, number, node):
-                    return False
+            splits = is_open(growth.limits, tree.depth[own], n_rows, n_classes, tree.n_weak[own])
+            if splits and (growth.is_cancelled[0] or not grow_node(growth, seeds, number, node)):
+                return False
         used[NEXT] = node + 1
     tree.branch_first[used[NODES]] = used[BRANCHES]
     place_thresholds(growth)

@@ -81,14 +81,6 @@ class Sides(NamedTuple):
     of_code: Array
 
 
-class RowCodes(NamedTuple):
-    """The addresses of the first row's first code and its last, and the bytes from one row to the next."""
-
-    first: int
-    last: int
-    stride: int
-
-
 class Growth(NamedTuple):
     """All that growing reads. `search.nodes` has one node, which is the one being split.
 
@@ -96,7 +88,6 @@ class Growth(NamedTuple):
         position: Each column's in `search.columns`.
         searches_subsets: As in `Plan`.
         has_repeats: Whether some row stands for several.
-        fetched: Zeros, unless rows are worth prefetching.
         most_cached: The places in the node's cache of the expected MI.
         label_of: Working space for sparse columns.
         is_cancelled: See `threads.Task`.
@@ -110,7 +101,6 @@ class Growth(NamedTuple):
     searches_subsets: bool
     most_cached: int
     has_repeats: bool
-    fetched: RowCodes
     no_output: SplitOutput
     trees: Growing
     sides: Sides

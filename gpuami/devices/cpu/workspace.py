@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuami.devices.cpu.columns import COLUMN_FIELDS
-from gpuami.devices.cpu.expectation import LOGS_AT_ONCE, small_node_bounds
+from gpuami.devices.cpu.expectation import small_node_bounds
 from gpuami.devices.cpu.simd import LANES
 from gpuami.devices.cpu.sorting import RADIX_BITS, SortSpace
 from gpuami.devices.level import Level
@@ -82,7 +82,6 @@ class Workspace(NamedTuple):
         window: float64. The distinct raw values beside a winning cut.
         classes: What the search of a sparse column needs to know of each class.
         moved: int32 scratch space for the scan.
-        logs: int64 scratch space for `take_logs`.
         queued: int64. The address of the codes of each slot of `table`.
         constant: int64. One word, in which a search sets the bit of each of the first 63 positions
             that it finds constant in the node.
@@ -101,7 +100,6 @@ class Workspace(NamedTuple):
     window: Array
     classes: ClassNotes
     moved: Array
-    logs: Array
     queued: Array
     constant: Array
     capacity: int
@@ -185,7 +183,6 @@ def make_workspace(n_rows: int, capacity: int, n_classes: int) -> Workspace:
         window=place,  # a column has this or categories, not both
         classes=ClassNotes(np.empty(n_classes, np.int64), *np.empty((2, n_classes))),
         moved=np.empty(n_classes, np.int32),
-        logs=np.empty(2 * n_classes + 3 + LOGS_AT_ONCE, np.int64),
         queued=np.empty(SLOTS, np.int64),
         constant=np.zeros(1, np.int64),
         capacity=capacity,
@@ -237,17 +234,15 @@ def affordable_threads(device: Memory, n_rows: int, capacity: int) -> int:
 
 def level_search(level: Level, nodes: Nodes, description: Array, space: Workspace) -> Search:
     """For a level's own nodes."""
-    objective, chosen = level.objective, np.empty(len(description) // COLUMN_FIELDS, np.int32)
-    bounds, weights = small_node_bounds(objective.is_weighted), level.weights or UNWEIGHTED
     return Search(
-        objective,
-        bounds,
-        nodes,
-        level.rows,
-        level.first_entry,
-        weights,
-        -objective.is_weighted,
-        description,
-        chosen,
-        space,
+        objective=level.objective,
+        small_bounds=small_node_bounds(level.objective.is_weighted),
+        nodes=nodes,
+        rows=level.rows,
+        first_entry=level.first_entry,
+        weights=level.weights or UNWEIGHTED,
+        weight_mask=-level.objective.is_weighted,
+        columns=description,
+        chosen=np.empty(len(description) // COLUMN_FIELDS, np.int32),
+        space=space,
     )

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.arrays.histogram import HistogramJob, plan_histograms
+from gpuami.devices.arrays.histogram import plan_histograms
 from gpuami.devices.auto import Meter
 from gpuami.devices.base import Host, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import BEST_HOST_BATCH, Budget, pieces
 from gpuami.devices.numpy import binning, pairs, partition, predict, probabilities, shap
-from gpuami.devices.numpy.arrays import by_lanes, count_indices
-from gpuami.devices.numpy.expectation import cache_expected_mi, own_expected_mi
+from gpuami.devices.numpy.arrays import by_lanes
+from gpuami.devices.numpy.expectation import own_expected_mi
 from gpuami.devices.numpy.histogram import count_tables
 from gpuami.devices.numpy.splitting import scan
 from gpuami.devices.splits import Records, best_records, no_splits
@@ -27,15 +27,13 @@ from gpuami.rules.common import COLUMN, Array, Histograms
 from gpuami.rules.draws import STRATUM, drawn_rows
 from gpuami.rules.expectation import x_log_x
 
-MANY_COLUMNS = 4096  # from here a scan asks for much of `Nodes.expected_mi`, so it is filled in one go
-
 
 class NumpyDevice(Host):
     name = "numpy"
     xp = np
 
     sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
-    bin_entries, count_indices = binning.bin_entries, staticmethod(count_indices)
+    bin_entries = binning.bin_entries
     take, assign, partition = partition.take, partition.assign, staticmethod(partition.partition)
     probabilities, route = staticmethod(probabilities.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
@@ -101,33 +99,23 @@ class NumpyDevice(Host):
         self, blocks: Iterable[Block], level: Level, use: Callable[[Histograms], R], cost: int = 1
     ) -> list[R]:
         """Counts every pair, and hands each batch of histograms to `use`. A higher `cost` shrinks batches."""
-        objective, nodes = level.objective, level.nodes
-
-        def work(job: HistogramJob) -> R:
-            return use(job())
-
         results = []
         for block in blocks:
-            if (
-                objective.is_adjusted
-                and not objective.is_weighted
-                and isinstance(block, DenseBlock)
-                and block.codes.shape[1] >= MANY_COLUMNS
-            ):
-                cache_expected_mi(objective, nodes, np.flatnonzero(nodes.expected_mi == 0))
             jobs = plan_histograms(self, block, level, self.budget.cells(cost * self.threads))
             while wave := list(islice(jobs, 16 * self.threads)):
-                results += self.map(work, wave)
+                results += self.map(lambda job: use(job()), wave)
         return results
 
     def search(self, blocks: Iterable[Block], level: Level, out: Records | None = None) -> Records:
+        nodes = level.nodes  # made once, before threads share it
+
         def write(histograms: Histograms) -> None:
-            pair, records = scan(level.objective, level.nodes, histograms, per_node=False)
+            pair, records = scan(level.objective, nodes, histograms, per_node=False)
             node, column = histograms.node[pair // histograms.lanes], records[:, COLUMN].astype(np.intp)
             every[node, column] = records[:, : every.shape[2]]
 
         def leaders(histograms: Histograms) -> tuple[NDArray[Any], Records]:
-            pair, records = scan(level.objective, level.nodes, histograms, per_node=True)
+            pair, records = scan(level.objective, nodes, histograms, per_node=True)
             return histograms.node[pair // histograms.lanes], records
 
         if out is not None:
