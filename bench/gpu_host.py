@@ -77,7 +77,7 @@ def forest_costs(X: Any, y: Any, **settings: Any) -> tuple[float, float, float]:
         return parts
 
     with patch.object(CudaEngine, "finish", marked):
-        train(X[:2000], y[:2000], "forest", hardware=Hardware("cuda"), **settings)  # compiles
+        train(X, y, "forest", hardware=Hardware("cuda"), **settings)  # compiles, and fills CuPy's pool
         marks.clear()
         mark()
         model = train(X, y, "forest", hardware=Hardware("cuda"), **settings)

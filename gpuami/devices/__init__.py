@@ -8,16 +8,13 @@ from types import ModuleType
 import numpy as np
 
 from gpuami.devices import auto
+from gpuami.devices.auto import DeviceError
 from gpuami.devices.base import Device, Host, Matrix
 from gpuami.devices.cuda.jit.cache import prepare_cache
 from gpuami.devices.memory import parse_size
 from gpuami.devices.threads import thread_count
 
 BYTES_SHARE = 0.1  # of a cell's time, in a wide table of bytes, which mostly holds few values
-
-
-class DeviceError(RuntimeError, ValueError):
-    """A device was asked for that cannot be used here."""
 
 
 def open_cpu(threads: int, memory_limit: int | None) -> Host:
@@ -75,7 +72,8 @@ def open_cuda(threads: int, memory_limit: int | None, index: int | None) -> Devi
         raise DeviceError(f"device 'cuda:{index or 0}' does not exist: this machine has {count} GPUs")
     from gpuami.devices.cuda.device import CudaDevice
 
-    return CudaDevice(threads, memory_limit, index)
+    # Loading CuPy dwarfs loading `cpu`.
+    return CudaDevice(lambda: open_host(threads, None, auto.CUDA_LOADING_SECONDS), memory_limit, index)
 
 
 @dataclass(frozen=True)

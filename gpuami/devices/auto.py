@@ -32,6 +32,10 @@ CUDA_RUNNING_SECONDS = 0.1  # the launches and copies of a job
 CUDA_LOADING_SECONDS = 3.0  # importing CuPy, starting the driver and reading the cache
 
 
+class DeviceError(RuntimeError, ValueError):
+    """A device was asked for that cannot be used here."""
+
+
 class RestartError(Exception):
     """NumPy has taken long enough to pay for `cpu`."""
 
@@ -62,11 +66,8 @@ class Account:
 
     def add(self, seconds: float) -> None:
         self.seconds += seconds
-        if (
-            self.lacks_kernels
-            and not self.has_failed
-            and (n_new := int(1000 * self.seconds) - self.n_saved) > 0
-        ):
+        n_new = int(1000 * self.seconds) - self.n_saved
+        if self.lacks_kernels and not self.has_failed and n_new > 0:
             self.n_saved += n_new
             with suppress(OSError):
                 self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -152,10 +152,10 @@ def test_the_library_is_silent_and_leaves_other_programs_alone(run):
 
 def test_a_command_sees_the_progress(run):
     assert run("""
-        from types import SimpleNamespace
-        from gpuami.cli.job import _relaying_devices
-        with _relaying_devices(SimpleNamespace(progress=lambda text, share: print(text))):
-            open_gpu()
+        from gpuami.cli.job import Job
+        class Opening(Job):
+            work = staticmethod(open_gpu)
+        Opening(output=None).run(print, lambda text, share: print(text))
     """) == ("Compiling GPU kernels (first run only): 1", [])
 
 

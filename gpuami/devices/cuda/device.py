@@ -10,9 +10,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices import open_host
 from gpuami.devices.arrays.histogram import plan_histograms
-from gpuami.devices.auto import CUDA_LOADING_SECONDS
 from gpuami.devices.base import Device, Host, Matrix, holds, is_sparse
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.cuda import binning, idioms, pairs, predict, shap, store, transfers
@@ -49,13 +47,11 @@ class CudaDevice(Device):
 
     name = "cuda"
     xp = cupy
-    threads = 1  # that queue work; `host_threads` gather
-
+    threads = 1  # that queue work
     score_pairs = pairs.score_pairs
 
-    def __init__(self, threads: int, memory_limit: int | None = None, index: int | None = None) -> None:
-        self.host_threads = threads
-        self.index = cupy.cuda.Device(index).id
+    def __init__(self, open_host: Callable[[], Host], memory_limit: int | None, index: int | None) -> None:
+        self.open_host, self.index = open_host, cupy.cuda.Device(index).id
         check_gpu(self.index)
         with self.active():
             self.budget = store.device_budget(memory_limit)
@@ -63,7 +59,7 @@ class CudaDevice(Device):
 
     @cached_property
     def host(self) -> Host:  # type: ignore[override]
-        return open_host(self.host_threads, None, CUDA_LOADING_SECONDS)  # which dwarfs loading `cpu`
+        return self.open_host()
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cuda import frontier
 from gpuami.devices.cuda.binning import dense
-from gpuami.devices.cuda.frontier import Layout, LevelRows, Need, Tally, n_fields
+from gpuami.devices.cuda.frontier import Extents, LevelRows, Need, Needs, n_fields
 from gpuami.devices.cuda.grids import over_items
 from gpuami.devices.cuda.histogram.cells import dense_cells
 from gpuami.devices.cuda.histogram.counting import count_type, source_of
@@ -134,14 +134,14 @@ class DeviceGrowth:
         if len(self.engine.rough):
             yield None
 
-    def unsplit(self, level: OpenLevel, buckets: Buckets, draws: range | None) -> Layout:
+    def unsplit(self, level: OpenLevel, buckets: Buckets, draws: range | None) -> Extents:
         """The pairs of another round, after which the whole level is settled afresh."""
         level.windows.n_rows.fill(0)
         level.windows.outside.fill(0)
         widths = self.engine.widths if draws else [MISSING]  # no table is that wide, so raw values are sorted
         return frontier.lay_out(self.device, level.nodes, widths, buckets.n_children)
 
-    def search(self, level: OpenLevel, layout: Layout, draws: range | None) -> None:
+    def search(self, level: OpenLevel, layout: Extents, draws: range | None) -> None:
         engine, counts, limit = self.engine, count_type(self.objective), self.device.budget.cells(2)
         blocks, columns = cast(Iterator[DenseBlock], engine.binned.reached()), engine.block_columns
         if not draws:
@@ -155,19 +155,19 @@ class DeviceGrowth:
                 update_winners(level.winners, source.is_raw, self.objective, level.nodes, cells)
                 del cells  # before the next batch is made
 
-    def count(self, entries: LevelRows, lineage: Lineage, buckets: Buckets, n_slots: int) -> Layout:
+    def count(self, entries: LevelRows, lineage: Lineage, buckets: Buckets, n_slots: int) -> Extents:
         """Gives each entry its bucket, and waits to learn what the children need."""
         engine, of_entry = self.engine, self.of_entry[: len(entries.rows)]
         weights = self.roots.weights or Weights(*[entries.counts] * 3)
         source = Partitioned(engine.columns.matrix, entries, weights, self.in_bag, self.cache, of_entry)
         over_stretches(children.assign_children, len(of_entry), source, lineage, self.trees, buckets)
         needs = cupy.empty((n_fields(engine.widths), n_slots + 1), np.int64)
-        tally = Tally(engine.sent_widths, frontier.spare_cells(self.device, n_slots), needs, buckets.totals)
+        tally = Needs(engine.sent_widths, frontier.spare_cells(self.device, n_slots), needs, buckets.totals)
         above = Parents(engine.plan.limits, lineage, self.trees, buckets)
         over_items(children.count_children, n_slots, above, engine.reach, tally)
         return frontier.summed(self.device, tally, engine.widths)
 
-    def open(self, rows: Array, lineage: Lineage, buckets: Buckets, layout: Layout) -> OpenLevel | None:
+    def open(self, rows: Array, lineage: Lineage, buckets: Buckets, layout: Extents) -> OpenLevel | None:
         """Appends the children to the trees, and gives those that are open, if any are."""
         level = self.empty_level(layout.total, lineage.depth + 1)
         cursors = cupy.empty((2, len(buckets.counts)), np.int32)

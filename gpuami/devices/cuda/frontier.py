@@ -1,6 +1,6 @@
 """A level's nodes as kernels read them, and where each node's part of every array begins.
 
-The host lays nothing out. A kernel writes what each node needs of each array as a *field* of a `Tally`,
+The host lays nothing out. A kernel writes what each node needs of each array as a *field* of `Needs`,
 running sums turn the needs into places, and the host reads only their totals.
 """
 
@@ -20,14 +20,14 @@ from gpuami.rules.common import Array, Nodes
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least
 
-SPARE_CELLS = 448  # sorting is slow here, so 255 bins x 2 classes get a dense table from 31 rows up
+SPARE_CELLS = 256  # at which a forest takes the fewest instructions
 BYTES_PER_SPARE_CELL = 64  # with the share of memory that such cells may take
 
 N_PAIR_FIELDS = 4
 
 
 class Need:
-    """The fields of a `Tally`."""
+    """The fields of `Needs`."""
 
     # Of all children: themselves and their classes. And the nodes that have none, and all branches so far.
     BORN, COUNTS, UNSPLIT, BRANCHES = range(4)
@@ -90,7 +90,7 @@ def before(sums: Array, i: int) -> int:
     return sums[i] - sums[0]
 
 
-class Tally(NamedTuple):
+class Needs(NamedTuple):
     """What some nodes need.
 
     Attributes:
@@ -106,7 +106,7 @@ class Tally(NamedTuple):
     totals: Array
 
 
-class Layout(NamedTuple):
+class Extents(NamedTuple):
     """The same once it is summed. `first` has the running sums; the rest are on the host."""
 
     widths: list[int]
@@ -115,7 +115,7 @@ class Layout(NamedTuple):
     most: list[int]
 
 
-def note(tally: Tally, field: int, i: int, need: int) -> None:
+def note(tally: Needs, field: int, i: int, need: int) -> None:
     tally.needs[field, i + 1] = need
     if i == 0:
         tally.needs[field, 0] = 0
@@ -124,7 +124,7 @@ def note(tally: Tally, field: int, i: int, need: int) -> None:
         jit.atomic_max(tally.totals, len(tally.needs) + field, uint64(need))
 
 
-def note_pairs(tally: Tally, i: int, size: int, n_classes: int) -> None:
+def note_pairs(tally: Needs, i: int, size: int, n_classes: int) -> None:
     """A node of no rows needs nothing."""
     for block in range(len(tally.widths)):
         n_cells, field = tally.widths[block] * n_classes, Need.PAIRS + N_PAIR_FIELDS * block
@@ -136,7 +136,7 @@ def note_pairs(tally: Tally, i: int, size: int, n_classes: int) -> None:
 
 
 @Kernel
-def tally_unsplit(nodes: Nodes, n_children: Array, tally: Tally) -> None:
+def tally_unsplit(nodes: Nodes, n_children: Array, tally: Needs) -> None:
     node = item()
     if node < len(n_children):
         size = span(nodes.first_row, node) * (n_children[node] == 0)
@@ -151,16 +151,16 @@ def spare_cells(device: Memory, n_nodes: int) -> int:
     return min(SPARE_CELLS, device.budget.free // (BYTES_PER_SPARE_CELL * n_nodes))
 
 
-def summed(device: Memory, tally: Tally, widths: list[int]) -> Layout:
+def summed(device: Memory, tally: Needs, widths: list[int]) -> Extents:
     """It waits for the device."""
     accumulate(tally.needs.ravel())
-    return Layout(widths, tally.needs, *device.fetch(tally.totals).reshape(2, -1).tolist())
+    return Extents(widths, tally.needs, *device.fetch(tally.totals).reshape(2, -1).tolist())
 
 
-def lay_out(device: Memory, nodes: Nodes, widths: list[int], n_children: Array) -> Layout:
+def lay_out(device: Memory, nodes: Nodes, widths: list[int], n_children: Array) -> Extents:
     """The pairs of those nodes that have no children."""
     n, height = len(n_children), n_fields(widths)
     zeros = cupy.zeros((height, n + 1), np.int64), cupy.zeros(2 * height, uint64)
-    tally = Tally(device.send(np.array(widths))[0], spare_cells(device, n), *zeros)
+    tally = Needs(device.send(np.array(widths))[0], spare_cells(device, n), *zeros)
     over_items(tally_unsplit, n, nodes, n_children, tally)
     return summed(device, tally, widths)

@@ -4,7 +4,7 @@ from functools import cache
 
 import cupy
 
-from gpuami.devices import DeviceError
+from gpuami.devices.auto import DeviceError
 from gpuami.devices.cuda.jit.compiler import compiling
 from gpuami.devices.cuda.splitting.expectation import log_table
 

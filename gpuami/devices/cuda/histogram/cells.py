@@ -13,7 +13,7 @@ from cupyx import jit
 
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.cuda.binning import read
-from gpuami.devices.cuda.frontier import N_PAIR_FIELDS, Layout, Need, before, count_of, label_of, span
+from gpuami.devices.cuda.frontier import N_PAIR_FIELDS, Extents, Need, before, count_of, label_of, span
 from gpuami.devices.cuda.grids import item, over_items, owner, quotient
 from gpuami.devices.cuda.histogram.counting import CodeSource, column_at, count_into
 from gpuami.devices.cuda.jit.binding import Kernel
@@ -122,7 +122,7 @@ def empty_cells(
 
 
 def dense_cells(
-    layout: Layout, block: DenseBlock, source: CodeSource, lanes: range, counts: type, limit: int
+    layout: Extents, block: DenseBlock, source: CodeSource, lanes: range, counts: type, limit: int
 ) -> Iterator[PairCells]:
     """Batches of about `limit` cells, which hold every pair. Only one need be alive at a time."""
     widths, first, total, most = layout

@@ -10,7 +10,7 @@ from cupyx import jit
 from numpy import uint64
 
 from gpuami.devices.cuda.binning import Dense, read
-from gpuami.devices.cuda.frontier import LevelRows, Need, Tally, before, note, note_pairs, span
+from gpuami.devices.cuda.frontier import LevelRows, Need, Needs, before, note, note_pairs, span
 from gpuami.devices.cuda.grids import THREADS, item, owner
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import onward
@@ -111,7 +111,7 @@ def weak_below(above: Parents, node: int) -> int:
 
 
 @Kernel
-def count_children(above: Parents, reach: Reach, out: Tally) -> None:
+def count_children(above: Parents, reach: Reach, out: Needs) -> None:
     limits, lineage, trees, buckets = above
     slot = item()
     if slot >= out.needs.shape[1] - 1:

@@ -7,7 +7,7 @@ import numpy as np
 from cupyx import jit
 from numpy import inf, uint64
 
-from gpuami.devices.cuda.frontier import Layout, LevelRows, Need, count_tasks
+from gpuami.devices.cuda.frontier import Extents, LevelRows, Need, count_tasks
 from gpuami.devices.cuda.histogram.cells import PairCells, empty_cells
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import onward
@@ -55,7 +55,7 @@ class Lineage(NamedTuple):
 
 
 class OpenLevel(NamedTuple):
-    """All that is kept of a level's nodes. `first` has the running sums of its `Layout`."""
+    """All that is kept of a level's nodes. `first` has the running sums of its `Extents`."""
 
     nodes: Nodes
     entries: LevelRows
@@ -84,7 +84,7 @@ class Buckets(NamedTuple):
         n_children: Each node's; 0 if it has no split.
         counts: int32. Each bucket's entries.
         sums: int64, shape (3, buckets): their `Sums`. It has no rows without weights.
-        totals: For the children's `Tally`.
+        totals: For the children's `Needs`.
     """
 
     first: Array
@@ -173,7 +173,7 @@ def settle_splits(
 
 
 def settle(
-    objective: Objective, columns: RawColumns, level: OpenLevel, layout: Layout, trees: GrowingTrees
+    objective: Objective, columns: RawColumns, level: OpenLevel, layout: Extents, trees: GrowingTrees
 ) -> Buckets:
     """Refines the level's winners, and makes them its splits."""
     (nodes, entries, lineage, first, winners, windows), total, most = level, layout.total, layout.most
