@@ -21,7 +21,7 @@ from gpuami.data.schema import Kind, Schema
 from gpuami.files.guards import check_rows, check_width
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import DataFile, FileTable, Wanted, dense
-from gpuami.files.text.dates import MONTH_NAMES, ZONES, is_date
+from gpuami.files.text.dates import MONTH_NAMES, is_date
 from gpuami.files.text.lines import Lines, TextBlock, batched
 from gpuami.files.text.numerals import to_number
 
@@ -35,12 +35,10 @@ _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[0-7]{1,2}|.)")
 _ESCAPED = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 # Java's SimpleDateFormat: a run of one letter is a field, and the rest is literal. Names are English.
 _DATE_PIECE = re.compile(r"([a-zA-Z])\1*|'((?:[^']|'')*+)'|.", re.DOTALL)
-_DIRECTIVES = {
-    letter: f"%{code}" for letter, code in zip("yYMLdDHkhKmsSaEuzZX", "YYmmdjHHIIMSfpauzzz", strict=True)
-}
-_DIRECTIVES |= {"yy": "%y", "YY": "%y", "MMM": "%b", "LLL": "%b", "G": "AD"}
-_ZONE = re.compile(rf"(?:gmt|utc)([+-][\d:]+)|\b(?:{'|'.join(ZONES)})\b", re.IGNORECASE)
-_NAME = re.compile(rf"\b(?:{MONTH_NAMES.replace(' ', '|')}|[a-z]{{3,6}}day)\b", re.IGNORECASE)
+_NUMERIC_FIELD = re.compile(r"[yYdDHkKhmsSuwWF]+|[ML]{1,2}")
+_WORDS = dict.fromkeys("zZX", r"[a-z]*(?:[+-]\d\d?(?::?\d\d)?)?") | dict.fromkeys("EML", "[a-z]+")
+_WORDS |= {"G": "ad", "a": "[ap]m"}
+_MONTHS = [name[:3] for name in MONTH_NAMES.split()]
 _ISO_PATTERN = re.compile(r"(yyyy-MM-dd(('T'| )HH:mm(:ss)?)?)?")
 
 TokenLines = Iterator[tuple[int, list[str]]]
@@ -233,29 +231,53 @@ def _counts_from_zero(values: list[str]) -> bool:
 
 def _date_speller(pattern: str) -> Callable[[str], str]:
     """A function that rewrites such a date in a form that `dates.py` reads. A two-digit year stays so."""
+    pieces = list(_DATE_PIECE.finditer(pattern))
+    letters = [piece[1] for piece in pieces if piece[1]]
+    if set(letters) & set("wWF") and not set(letters) & set("dD"):
+        raise ValueError(f"the date pattern {quote(pattern)} counts weeks, which differ between countries")
 
-    def directive(piece: re.Match[str]) -> str:
+    def expression(piece: re.Match[str], following: str) -> str:
         if not piece[1]:
-            return (piece[0] if piece[2] is None else piece[2].replace("''", "'") or "'").replace("%", "%%")
-        if found := _DIRECTIVES.get(piece[0][:3], _DIRECTIVES.get(piece[1])):
-            return found
-        cause = (
-            "counts weeks, which differ between countries" if piece[1] in "wWF" else "has an unknown letter"
-        )
-        raise ValueError(f"the date pattern {quote(pattern)} {cause}")
+            return re.escape(piece[0] if piece[2] is None else piece[2].replace("''", "'") or "'")
+        if _NUMERIC_FIELD.fullmatch(piece[0]):  # its length counts only where another number touches it
+            return rf" *+(\d{{{len(piece[0]) if _NUMERIC_FIELD.fullmatch(following) else '1,9'}}}+)"
+        if piece[1] not in _WORDS:
+            raise ValueError(f"the date pattern {quote(pattern)} has an unknown letter, {piece[1]!r}")
+        return f" *+((?>{_WORDS[piece[1]]}))"
 
-    form = _DATE_PIECE.sub(directive, pattern)
-    year = "" if "%y" in form.lower() else "1970 "
+    runs = [piece[0] for piece in pieces]
+    form = re.compile("".join(map(expression, pieces, [*runs[1:], ""])), re.IGNORECASE | re.ASCII)
+    may_be_short = not {"y", "yy", "Y", "YY"}.isdisjoint(runs)
 
     def respell(text: str) -> str:
         if _ISO_PATTERN.fullmatch(pattern) and text[:4].isdigit() and is_date(text):
             return text
-        plain = _ZONE.sub(lambda zone: zone[1] or f"{ZONES[zone[0].lower()] or '+00'}00", text)
-        plain = _NAME.sub(lambda name: name[0][:3], re.sub(r"\b24(?=:)", "00", plain))
-        for each in form, form.replace("%y", "%Y"):
-            with suppress(ValueError, re.error):
-                time = dt.datetime.strptime(year + plain, "%Y " * bool(year) + each)
-                return f"{time:%d %b %y %H:%M:%S.%f%z}" if "%y" in each else time.isoformat()
+        if pattern and (match := form.fullmatch(text)):
+            with suppress(ValueError, OverflowError):
+                if is_date(date := _date_of(dict(zip(letters, match.groups(), strict=True)), may_be_short)):
+                    return date
         raise ValueError(f"is not a date like {quote(pattern or 'yyyy-MM-dd')}")
 
     return respell
+
+
+def _date_of(fields: dict[str, str], may_be_short: bool) -> str:
+    """From the text under each letter. `strptime` differs from Java in widths, hours and milliseconds."""
+
+    def first(letters: str, default: str = "0") -> str:
+        return next((fields[letter] for letter in letters if letter in fields), default)
+
+    year, month, hour = first("yY", "1970"), first("ML", "1").lower(), int(first("HkhK"))
+    if fields.keys().isdisjoint("Hk") and hour <= 12:
+        hour = hour % 12 + 12 * (first("a").lower() == "pm")
+    is_short = may_be_short and len(year) == 2
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+    day = dt.date(int(year) + 2000 * is_short, number, int(first("d", "1")))
+    if "D" in fields and "d" not in fields:
+        start = day.replace(month=1)
+        if (day := start + dt.timedelta(int(fields["D"]) - 1)).year != start.year:
+            raise ValueError("no such day")
+    time = dt.time(0 if fields.get("k") == "24" else hour, int(first("m")), int(first("s")))
+    # S is a count of milliseconds, but those who write six digits mean a fraction.
+    fraction, zone = first("S").zfill(3)[:6], re.sub(r"([+-])(\d)(?=:|$)", r"\g<1>0\2", first("zZX", ""))
+    return f"{f'{day.day} {_MONTHS[day.month - 1]} {year}' if is_short else day} {time}.{fraction}{zone}"
