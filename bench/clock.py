@@ -15,9 +15,9 @@ from gpuami.devices.engine import Engine
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level
 from gpuami.rules.draws import ColumnDraws
-from gpuami.tree.grower import grow
+from gpuami.tree.growing.grower import grow
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.params import make_params
-from gpuami.tree.training_set import TrainingSet
 
 
 def warm(work: Callable[[], Any]) -> Timed:

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from gpuami import rank_features
-from gpuami.scoring.design import TESTS
-from gpuami.scoring.multiplicity import FewRowsWarning, InflationWarning, inflation
+from gpuami.scoring.significance.multiplicity import FewRowsWarning, InflationWarning, inflation
+from gpuami.scoring.significance.views import TESTS
 
 Array = NDArray[Any]
 Generator = np.random.Generator

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         load,
     )
     from gpuami.estimators.selector import AMISelector
-    from gpuami.scoring.labelings import adjusted_mutual_info_score
+    from gpuami.scoring.features import adjusted_mutual_info_score
     from gpuami.scoring.tables import contingency_tables
     from gpuami.tree.drift import DriftWarning
 

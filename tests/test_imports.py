@@ -1,6 +1,8 @@
-"""A folder imports only from those before it in LAYERS."""
+"""A folder imports only from those before it in LAYERS, and no modules import each other."""
 
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import gpuami
@@ -31,3 +33,40 @@ def test_imports_run_one_way():
         if layers.index(folder) > depth
     ]
     assert backwards == []
+
+
+def parsed():
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+        yield ".".join(parts).removesuffix(".__init__"), ast.parse(path.read_text())
+
+
+def test_no_modules_import_each_other():
+    modules = dict(parsed())
+    needs = {
+        name: {
+            full if (full := f"{node.module}.{alias.name}") in modules else node.module
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        for name, tree in modules.items()
+    }
+    assert set(TopologicalSorter(needs).static_order()) >= set(modules)
+
+
+def test_each_class_has_a_name_of_its_own():
+    classes = Counter(
+        node.name for _, tree in parsed() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
+
+
+def test_numbas_private_parts_are_used_in_one_folder():
+    users = {
+        name.rpartition(".")[0]
+        for name, tree in parsed()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("numba.", "llvmlite"))
+    }
+    assert users == {"gpuami.devices.cpu.jit"}

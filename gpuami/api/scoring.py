@@ -9,10 +9,10 @@ from gpuami.cluster import is_distributed
 from gpuami.data.annotated import from_obs, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.devices import Hardware
-from gpuami.scoring.design import TESTS
 from gpuami.scoring.evaluator import check_choice
 from gpuami.scoring.findings import Request, examine
 from gpuami.scoring.ranking import USUAL_FDR, Ranking
+from gpuami.scoring.significance.views import TESTS
 from gpuami.scoring.targets import with_weights
 
 if TYPE_CHECKING:

@@ -15,13 +15,12 @@ from gpuami.devices import Hardware
 from gpuami.devices.base import Matrix
 from gpuami.devices.editing import empty_trees
 from gpuami.devices.memory import Budget
-from gpuami.scoring.seeds import draw_seed
-from gpuami.tree.grower import Progress
+from gpuami.tree.growing.grower import Progress
+from gpuami.tree.growing.monotone import read_directions
+from gpuami.tree.growing.training import grow_here
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Model
-from gpuami.tree.monotone import read_directions
-from gpuami.tree.params import make_params
-from gpuami.tree.training import grow_here
-from gpuami.tree.training_set import TrainingSet
+from gpuami.tree.params import draw_seed, make_params
 
 
 def train(

@@ -22,8 +22,7 @@ from gpuami.cli.tables import Listing, to_json
 from gpuami.data.labels import encode_labels, label_text, match_labels
 from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Kind
-from gpuami.devices.host import available_memory
-from gpuami.devices.memory import format_size
+from gpuami.devices.memory import available_memory, format_size
 from gpuami.exports import confusion_chart, save_figure
 from gpuami.exports.wording import class_texts, printable
 from gpuami.scoring.selection import select_features

@@ -16,9 +16,9 @@ from gpuami.data.labels import find_class
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import ALGORITHMS, MEANINGS
 from gpuami.scoring.evaluator import AVERAGES, check_choice
-from gpuami.tree.grower import Progress
+from gpuami.tree.growing.grower import Progress
+from gpuami.tree.growing.monotone import read_directions
 from gpuami.tree.model import Model
-from gpuami.tree.monotone import read_directions
 from gpuami.tree.params import make_params
 
 # For each algorithm, its hyperparameters by name.

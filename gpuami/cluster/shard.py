@@ -20,11 +20,11 @@ from gpuami.devices.trees import Trees
 from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.evaluator import cells_of
 from gpuami.scoring.pairs.node import node_planes
-from gpuami.tree.forest import Forest
+from gpuami.tree.growing.forest import Forest
+from gpuami.tree.growing.ordering import Prepared, by_folds, prepare
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Model
-from gpuami.tree.ordering import Prepared, by_folds, prepare
 from gpuami.tree.orders import Order
-from gpuami.tree.training_set import TrainingSet
 
 
 class SentLevel(NamedTuple):

@@ -12,12 +12,12 @@ from gpuami.cluster.shard import Shard
 from gpuami.devices import Hardware
 from gpuami.rules.draws import ColumnDraws
 from gpuami.tree.baseline import read_columns, summarised
-from gpuami.tree.candidates import Builder
-from gpuami.tree.grower import Progress
+from gpuami.tree.growing.grower import Progress
+from gpuami.tree.growing.lookahead import Builder
+from gpuami.tree.growing.ordering import by_folds
+from gpuami.tree.growing.training import grow_tree
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Model
-from gpuami.tree.ordering import by_folds
-from gpuami.tree.training import grow_tree
-from gpuami.tree.training_set import TrainingSet
 
 
 def grow_distributed(

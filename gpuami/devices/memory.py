@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any, Protocol, Self
 
 import numpy as np
+import proclimits
+import psutil
 from numpy.typing import NDArray
-
-from gpuami.devices.host import available_memory
 
 BYTES_PER_ROW = 64  # row numbers, buckets, gathered values, and the tables of x ln x and of expected MI
 BYTES_PER_CELL = 160  # the temporaries of scanning one table cell with array operations
@@ -19,6 +19,18 @@ BEST_HOST_BATCH = 1 << 17  # cells; the temporaries of a larger batch fall out o
 SMALL_TABLE, PRESUMED_MEMORY = 1 << 20, 1 << 28  # cells, and bytes
 ROWS = "the rows"
 UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+
+def available_memory() -> int:
+    """The bytes that this process can still take, within its container and its address space."""
+    room = [psutil.virtual_memory().available]
+    if container := proclimits.get_memory_budget():
+        room.append(container.available)
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            room.append(limit - process.memory_info().vms)
+    return max(min(room), 0)
 
 
 def parse_size(size: int | str) -> int:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuami.devices.host import available_memory
-from gpuami.devices.memory import NotEnoughMemoryError, format_size
+from gpuami.devices.memory import NotEnoughMemoryError, available_memory, format_size
 
 MAX_COLUMNS = 1 << 25
 BYTES_PER_COLUMN = 400  # its name, and its place in the lists and sets that give it a role

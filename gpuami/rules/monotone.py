@@ -27,7 +27,7 @@ class Regions(NamedTuple):
     bits: Array
 
 
-class Cuts(NamedTuple):
+class BinaryTrees(NamedTuple):
     """Binary trees, by node. Each comes after its parent, and next to its sibling.
 
     Attributes:
@@ -45,58 +45,60 @@ class Cuts(NamedTuple):
     stops: Array
 
 
-def bound_rates(cuts: Cuts, weight: Array, rate: Array, bounds: Array) -> None:
+def bound_rates(trees: BinaryTrees, weight: Array, rate: Array, bounds: Array) -> None:
     """Clips each node's probability of the second class at the means of its ancestors' cuts.
 
     `bounds` is working space of shape (2, nodes).
     """
     for node in range(len(rate)):
-        above = cuts.parent[node]
+        above = trees.parent[node]
         low, high = (bounds[0, above], bounds[1, above]) if above >= 0 else (0.0, 1.0)
-        if above >= 0 and cuts.direction[above]:
-            is_left = node == cuts.first_child[above]
+        if above >= 0 and trees.direction[above]:
+            is_left = node == trees.first_child[above]
             if is_left:
                 both = weight[node] * rate[node] + weight[node + 1] * rate[node + 1]
                 middle = min(max(both / (weight[node] + weight[node + 1]), low), high)
-            low, high = (low, middle) if is_left == (cuts.direction[above] > 0) else (middle, high)
+            low, high = (low, middle) if is_left == (trees.direction[above] > 0) else (middle, high)
         bounds[0, node], bounds[1, node], rate[node] = low, high, min(max(rate[node], low), high)
 
 
-def lower_child(cuts: Cuts, node: int) -> int:
-    return cuts.first_child[node] + (cuts.direction[node] < 0)
+def lower_child(trees: BinaryTrees, node: int) -> int:
+    return trees.first_child[node] + (trees.direction[node] < 0)
 
 
-def describe(cuts: Cuts, node: int, box: Regions, clears: bool) -> None:
+def describe(trees: BinaryTrees, node: int, box: Regions, clears: bool) -> None:
     """Narrows `box` to the rows that end at a node, or widens it again."""
-    if cuts.column[node] != LEAF:
-        box.bits[cuts.column[node]] = -1 if clears else cuts.stops[node]
-    while cuts.parent[node] >= 0:
-        j = cuts.column[cuts.parent[node]]
-        box.low[j] = -inf if clears else max(box.low[j], cuts.entry.low[node])
-        box.high[j] = inf if clears else min(box.high[j], cuts.entry.high[node])
-        box.bits[j] = -1 if clears else box.bits[j] & cuts.entry.bits[node]
-        node = cuts.parent[node]
+    if trees.column[node] != LEAF:
+        box.bits[trees.column[node]] = -1 if clears else trees.stops[node]
+    while trees.parent[node] >= 0:
+        j = trees.column[trees.parent[node]]
+        box.low[j] = -inf if clears else max(box.low[j], trees.entry.low[node])
+        box.high[j] = inf if clears else min(box.high[j], trees.entry.high[node])
+        box.bits[j] = -1 if clears else box.bits[j] & trees.entry.bits[node]
+        node = trees.parent[node]
 
 
-def highest_within(cuts: Cuts, cut: int, box: Regions, rates: Array, floor: float, stack: Array) -> float:
+def highest_within(
+    trees: BinaryTrees, cut: int, box: Regions, rates: Array, floor: float, stack: Array
+) -> float:
     """The highest rate on a cut's lower side, for rows of the box with any value of that cut's column."""
-    stack[0], n_waiting = lower_child(cuts, cut), 1
+    stack[0], n_waiting = lower_child(trees, cut), 1
     while n_waiting:
         n_waiting -= 1
         node = stack[n_waiting]
-        j = cuts.column[node]
-        if j == LEAF or (j != cuts.column[cut] and cuts.stops[node] & box.bits[j]):
+        j = trees.column[node]
+        if j == LEAF or (j != trees.column[cut] and trees.stops[node] & box.bits[j]):
             floor = max(floor, rates[0, node])
         if j != LEAF and rates[1, node] > floor:
-            for child in range(cuts.first_child[node], cuts.first_child[node] + 2):
-                shared = cuts.entry.bits[child] & box.bits[j]
-                meets = cuts.entry.low[child] <= box.high[j] and box.low[j] <= cuts.entry.high[child]
-                if j == cuts.column[cut] or shared & IS_MISSING or (shared and meets):
+            for child in range(trees.first_child[node], trees.first_child[node] + 2):
+                shared = trees.entry.bits[child] & box.bits[j]
+                meets = trees.entry.low[child] <= box.high[j] and box.low[j] <= trees.entry.high[child]
+                if j == trees.column[cut] or shared & IS_MISSING or (shared and meets):
                     stack[n_waiting], n_waiting = child, n_waiting + 1
     return floor
 
 
-def relax(cuts: Cuts, target: Array, rates: Array, box: Regions, stacks: Array) -> None:
+def relax(trees: BinaryTrees, target: Array, rates: Array, box: Regions, stacks: Array) -> None:
     """Lowers each rate toward its target, as far as the rates that must stay below it allow.
 
     Args:
@@ -105,22 +107,22 @@ def relax(cuts: Cuts, target: Array, rates: Array, box: Regions, stacks: Array) 
         stacks: Working space, shape (2, nodes).
     """
     for root in range(len(target)):
-        stacks[0, 0], n_waiting = root, int(cuts.parent[root] < 0)
+        stacks[0, 0], n_waiting = root, int(trees.parent[root] < 0)
         while n_waiting:
             n_waiting -= 1
             node = below = above = stacks[0, n_waiting]
             if target[node] < rates[0, node]:
-                describe(cuts, node, box, False)
+                describe(trees, node, box, False)
                 floor = target[node]
-                while floor < rates[0, node] and cuts.parent[below] >= 0:
-                    cut = cuts.parent[below]
-                    if cuts.direction[cut] and below != lower_child(cuts, cut):
-                        floor = highest_within(cuts, cut, box, rates, floor, stacks[1])
+                while floor < rates[0, node] and trees.parent[below] >= 0:
+                    cut = trees.parent[below]
+                    if trees.direction[cut] and below != lower_child(trees, cut):
+                        floor = highest_within(trees, cut, box, rates, floor, stacks[1])
                     below = cut
-                describe(cuts, node, box, True)
+                describe(trees, node, box, True)
                 rates[0, node] = min(floor, rates[0, node])
             while above >= 0 and rates[1, above] < rates[0, node]:
-                rates[1, above], above = rates[0, node], cuts.parent[above]
-            if cuts.column[node] != LEAF:
-                stacks[0, n_waiting + 1] = first = lower_child(cuts, node)
-                stacks[0, n_waiting], n_waiting = 2 * cuts.first_child[node] + 1 - first, n_waiting + 2
+                rates[1, above], above = rates[0, node], trees.parent[above]
+            if trees.column[node] != LEAF:
+                stacks[0, n_waiting + 1] = first = lower_child(trees, node)
+                stacks[0, n_waiting], n_waiting = 2 * trees.first_child[node] + 1 - first, n_waiting + 2

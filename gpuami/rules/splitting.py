@@ -159,10 +159,8 @@ def scan_thresholds(
             gain = two_way_gain(objective, pair.parent, children, pair.penalty)
             is_tried = may_reach(objective, pair.parent, gain, floor)
             if is_tried and objective.has_directions and value != MISSING:
-                left, second = (
-                    weight_of(objective, children.left),
-                    int64(moved[first_moved + histograms.lanes]),
-                )
+                left = weight_of(objective, children.left)
+                second = int64(moved[first_moved + histograms.lanes])
                 is_tried = follows_direction(objective, nodes, node, pair.column, left, second)
             if is_tried:
                 best = consider(objective, nodes, pair, children, Cut(last, value, side), floor, best)

@@ -18,9 +18,9 @@ from gpuami.devices.base import Host
 from gpuami.rules.common import Objective
 from gpuami.rules.expectation import SUMMED_ROWS
 from gpuami.scoring.counts import ColumnCounts, Floats, Groups, Mask, map_counts, total
-from gpuami.scoring.design import Design
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset
+from gpuami.scoring.significance.views import Design
 from gpuami.scoring.table_scores import TableScorer, scales_of
 from gpuami.scoring.targets import Target, cross
 

@@ -10,8 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
-from gpuami.scoring.design import PATTERNS, Design
-from gpuami.scoring.multiplicity import FewRowsWarning, InflationWarning, inflation, is_inflated, q_values
+from gpuami.scoring.significance.multiplicity import (
+    FewRowsWarning,
+    InflationWarning,
+    inflation,
+    is_inflated,
+    q_values,
+)
+from gpuami.scoring.significance.views import PATTERNS, Design
 
 SMALLEST_P = np.finfo(np.float64).tiny
 USUAL_FDR = 0.05

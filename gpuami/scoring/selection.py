@@ -14,12 +14,12 @@ from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable
 from gpuami.devices.base import is_sparse
 from gpuami.devices.memory import Budget
-from gpuami.scoring.design import TESTS
 from gpuami.scoring.evaluator import check_choice
 from gpuami.scoring.features import prepare_dataset
 from gpuami.scoring.findings import Request, examine
 from gpuami.scoring.panels import Candidates, choose_panel
 from gpuami.scoring.ranking import USUAL_FDR, Ranking
+from gpuami.scoring.significance.views import TESTS
 
 METHODS = ("marginal", "cmim", "jmi", "mrmr")
 FEWEST_CANDIDATES = 1000

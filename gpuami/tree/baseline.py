@@ -14,9 +14,9 @@ from gpuami.data.schema import Kind
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import pieces
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Baseline, Model
 from gpuami.tree.orders import coarsened, read_cells
-from gpuami.tree.training_set import TrainingSet
 
 # A column's bins are its deciles or, if it is unordered, the model's categories; and then these two.
 DECILES, CATEGORY_BINS = 10, 32

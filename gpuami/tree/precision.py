@@ -55,10 +55,8 @@ def branches_for(tree: Trees, schema: Schema, given: NDArray[np.uint8] | None = 
     low, high, point = branches.low.copy(), branches.high.copy(), branches.low == branches.high
     for bits, dtype in NARROW.items():
         wider = (trained == bits) & (now > bits)
-        low[wider], high[wider] = (
-            -_last_rounding_to(-low[wider], dtype),
-            _last_rounding_to(high[wider], dtype),
-        )
+        low[wider] = -_last_rounding_to(-low[wider], dtype)
+        high[wider] = _last_rounding_to(high[wider], dtype)
         narrower = (now == bits) & (trained > bits)
         span, category = narrower & ~point, narrower & point
         # The doubles between two narrow floats go right, so that a threshold leaves no gap.

@@ -8,7 +8,7 @@ from scipy import sparse
 from gpuami.data.bin_edges import BinRule
 from gpuami.data.binning import bin_blocks, bin_matrix
 from gpuami.devices import Hardware
-from gpuami.devices.cpu.column_major import column_major
+from gpuami.devices.cpu.columns import column_major
 from gpuami.rules.common import ONE_VS_REST, THRESHOLD
 
 # The values of each column, around the limits of a mask of 64 bits and of a table of 1,024 slots.

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from gpuami import AMIForestClassifier, AMITreeClassifier, score_features
-from gpuami.devices.cpu import engine, large_nodes
+from gpuami.devices.cpu import engine
+from gpuami.devices.cpu.histogram import large_nodes
 from gpuami.rules.expectation import x_log_x
 from tests.tables import assert_same_model, real_table
 

@@ -24,7 +24,7 @@ from gpuami import (
 )
 from gpuami.api import compiling
 from gpuami.devices.auto import KernelError
-from gpuami.devices.cpu.compiler import KERNELS, kernel
+from gpuami.devices.cpu.jit.compiler import KERNELS, kernel
 from tests.devices.test_cpu_growth import mixed_table
 
 ROOT = Path(__file__).parents[2]
@@ -32,7 +32,7 @@ A_KERNEL = """
 import sys
 from pathlib import Path
 from gpuami.devices.cpu import store
-from gpuami.devices.cpu.compiler import kernel
+from gpuami.devices.cpu.jit.compiler import kernel
 store.STORES[0] = Path(sys.argv[1])
 @kernel
 def add_one(x):

@@ -13,7 +13,7 @@ import pytest
 from gpuami import AMIForestClassifier
 from gpuami.devices import threads
 from gpuami.devices.cpu import engine
-from gpuami.devices.host import available_memory
+from gpuami.devices.memory import available_memory
 from gpuami.devices.threads import thread_count
 from tests.tables import real_table
 
@@ -100,7 +100,7 @@ def test_memory_follows_the_container(monkeypatch):
 def test_memory_follows_the_address_space():
     code = """
 import psutil, resource
-from gpuami.devices.host import available_memory
+from gpuami.devices.memory import available_memory
 limit = psutil.Process().memory_info().vms + 10**8
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 print(available_memory())"""

@@ -4,7 +4,7 @@ import pytest
 from gpuami import AMIForestClassifier, AMITreeClassifier
 from gpuami.devices import Hardware
 from gpuami.rules.draws import column_order, derived_key, drawn_column
-from gpuami.tree import forest
+from gpuami.tree.growing import forest
 from tests.tables import assert_same_model, real_table
 
 

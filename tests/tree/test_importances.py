@@ -6,8 +6,8 @@ from sklearn.feature_selection import SelectFromModel
 
 import gpuami
 from gpuami import AMIForestClassifier
-from gpuami.tree import out_of_bag
-from gpuami.tree.forest import Forest
+from gpuami.tree.growing import out_of_bag
+from gpuami.tree.growing.forest import Forest
 
 
 def one_signal(seed, n=3000):

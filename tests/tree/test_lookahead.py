@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 from sklearn.datasets import load_digits
 
 from gpuami import AMIForestClassifier, AMITreeClassifier
-from gpuami.tree import candidates, lookahead
-from gpuami.tree.leaf_limit import BestSubtrees
+from gpuami.tree.growing import lookahead
+from gpuami.tree.growing.pruning import BestSubtrees
 from tests.tables import assert_same_model, random_table, real_table
 
 
@@ -60,8 +60,8 @@ def test_a_pair_of_variants_is_found_among_a_thousand():
 
 
 def test_pairs_are_tried_only_among_the_columns_that_the_work_allows(monkeypatch):
-    tried, search = [], candidates.best_node_pairs
-    monkeypatch.setattr(candidates, "best_node_pairs", lambda *a: tried.append(len(a[2])) or search(*a))
+    tried, search = [], lookahead.best_node_pairs
+    monkeypatch.setattr(lookahead, "best_node_pairs", lambda *a: tried.append(len(a[2])) or search(*a))
     rng = np.random.default_rng(0)
     tree().fit(rng.normal(size=(320, 3000)), rng.integers(2, size=320))
     operations = tried[0] ** 2 // 2 * (4 * (320 // 64 + 2) + 18)
@@ -70,8 +70,8 @@ def test_pairs_are_tried_only_among_the_columns_that_the_work_allows(monkeypatch
 
 
 def test_pairs_are_not_tried_again_below_a_weak_split(monkeypatch):
-    tried, search = [], candidates.best_node_pairs
-    monkeypatch.setattr(candidates, "best_node_pairs", lambda *a: tried.append(a[1].sizes[0]) or search(*a))
+    tried, search = [], lookahead.best_node_pairs
+    monkeypatch.setattr(lookahead, "best_node_pairs", lambda *a: tried.append(a[1].sizes[0]) or search(*a))
     rng = np.random.default_rng(1)
     tree().fit(rng.normal(size=(2000, 20)), rng.integers(2, size=2000))
     assert tried == [2000]

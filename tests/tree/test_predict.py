@@ -17,10 +17,9 @@ from gpuami.devices import Hardware
 from gpuami.devices.editing import concatenate
 from gpuami.devices.trees import stored_fields
 from gpuami.tree import routing
-from gpuami.tree.bags import Bags
-from gpuami.tree.out_of_bag import judged
+from gpuami.tree.growing.out_of_bag import Bags, judged
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.params import make_params
-from gpuami.tree.training_set import TrainingSet
 from tests.exports import handmade
 from tests.tables import real_table
 

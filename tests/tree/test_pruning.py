@@ -8,7 +8,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from gpuami import AMITreeClassifier, C45Classifier, CARTClassifier
-from gpuami.tree.pruning import estimated_errors
+from gpuami.tree.growing.pruning import estimated_errors
 from tests.tables import real_table
 
 

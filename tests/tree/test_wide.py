@@ -1,6 +1,7 @@
 """The default tree on tables with more columns than rows."""
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from gpuami import AMITreeClassifier
@@ -27,6 +28,15 @@ def test_noise_is_one_leaf_and_one_true_column_is_two():
         n_leaves.append(AMITreeClassifier().fit(X, rng.random(80) < 0.5).get_n_leaves())
         assert AMITreeClassifier().fit(X, X[:, 77] > 0).model_.tree.column.tolist() == [77, -1, -1]
     assert n_leaves.count(1) >= 17
+
+
+@pytest.mark.parametrize("n_classes", [3, 12, 40])
+def test_noise_of_many_classes_is_one_leaf(n_classes):
+    rngs = map(np.random.default_rng, range(20))
+    trees = (
+        AMITreeClassifier().fit(rng.normal(size=(600, 20)), rng.integers(n_classes, size=600)) for rng in rngs
+    )
+    assert sum(tree.get_n_leaves() == 1 for tree in trees) >= 17
 
 
 def test_of_columns_that_divide_the_rows_alike_the_widest_gap_is_tested():

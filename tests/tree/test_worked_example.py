@@ -13,8 +13,8 @@ from gpuami.rules.common import COLUMN, LOW, PENALTY, SCORE
 from gpuami.rules.draws import ColumnDraws
 from gpuami.rules.expectation import child_expected_mi
 from gpuami.scoring.evaluator import filled_cells
+from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.params import make_params
-from gpuami.tree.training_set import TrainingSet
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/design.md").read_text(encoding="utf-8")

@@ -24,8 +24,8 @@ from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Schema
 from gpuami.exports.charts import rates_chart, save_figure
 from gpuami.files.options import ReadOptions
-from gpuami.scoring.pairs.checkpoint import is_checkpoint
 from gpuami.scoring.pairs.interactions import Progress, Query, find_interactions
+from gpuami.scoring.pairs.scan import is_checkpoint
 from gpuami.scoring.pairs.screen import MOST_VALUES
 from gpuami.scoring.pairs.study import Study
 

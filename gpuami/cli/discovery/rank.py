@@ -17,11 +17,11 @@ from gpuami.cli.options import plot_option
 from gpuami.data.genotypes import UNKNOWN_SEX
 from gpuami.data.phrases import counted
 from gpuami.exports.charts import association_chart, ranking_chart, save_figure, volcano_chart
-from gpuami.scoring.design import TESTS
 from gpuami.scoring.findings import Request
-from gpuami.scoring.multiplicity import inflation
 from gpuami.scoring.ranking import FIGURES, USUAL_FDR, Ranking
 from gpuami.scoring.selection import select_features
+from gpuami.scoring.significance.multiplicity import inflation
+from gpuami.scoring.significance.views import TESTS
 from gpuami.scoring.targets import Target
 
 SCORE_NAMES = {"ami": "AMI", "gain": "Gain (nats)", "gain_ratio": "Gain ratio", "gini": "Gini gain"}

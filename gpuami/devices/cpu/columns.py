@@ -1,14 +1,18 @@
-"""Where kernels find a column's codes, whatever their layout and type."""
+"""Where kernels find a column's codes, and copies in which each column is contiguous."""
 
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy import int32, uint8
 from numpy.typing import NDArray
 
-from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.cpu.compiler import inline, routine
-from gpuami.devices.cpu.intrinsics import pointer_to, prefetch
+from gpuami.devices.base import Device
+from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
+from gpuami.devices.cpu.jit.compiler import inline, routine
+from gpuami.devices.cpu.jit.intrinsics import pointer_to, prefetch
+from gpuami.devices.memory import batches, pieces
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least
@@ -21,6 +25,7 @@ ROWS_PER_SEARCH = 16  # of a sparse column; as many are read in the time of one 
 
 CACHED_ROWS = 2048  # a smaller node's codes are most likely in a cache already
 AHEAD = 96  # rows
+TILE_ROWS = 256  # whose cache lines stay loaded while one column after another is copied
 
 
 class CodedColumn(NamedTuple):
@@ -97,12 +102,42 @@ def describe(block: DenseBlock) -> NDArray[np.int64]:
     """The description of a block, whose codes may be in either order."""
     codes = block.codes
     description = np.empty((codes.shape[1], COLUMN_FIELDS), np.int64)
-    stride, is_wide, n_bins = (
-        codes.strides[0] // codes.itemsize,
-        codes.itemsize > 1,
-        block.width - (block.missing >= 0),
-    )
+    stride = codes.strides[0] // codes.itemsize
+    is_wide = codes.itemsize > 1
+    n_bins = block.width - (block.missing >= 0)
     description[:] = CodedColumn(0, 0, stride, is_wide, n_bins, block.missing, block.split_type)
     description[:, 0] = block.columns
     description[:, 1] = np.arange(len(description)) * codes.strides[1] + codes.ctypes.data
     return description
+
+
+def column_major(device: Device, blocks: Iterable[Block]) -> Iterator[DenseBlock]:
+    """Each block as a dense one whose codes are in Fortran order."""
+    return (
+        as_dense(device, block) if isinstance(block, SparseBlock) else transposed(device, block)
+        for block in blocks
+    )
+
+
+def transposed(device: Device, block: DenseBlock) -> DenseBlock:
+    out = np.empty_like(block.codes, order="F")
+    device.map(lambda rows: np.copyto(out[rows], block.codes[rows]), pieces(len(out), TILE_ROWS))
+    return replace(block, codes=out)
+
+
+def as_dense(device: Device, block: SparseBlock) -> DenseBlock:
+    n, first = len(block.indptr) - 1, block.first_bin
+    n_bins = int(np.diff(first).max()) - 1
+    bin_code = (np.arange(first[-1]) - first[block.bin_position]).astype(code_type(n_bins + 1))
+    bin_code[first[1:] - 1] = n_bins
+    out = bin_code[block.zero_bin, None].repeat(n, axis=1)
+
+    def write(rows: slice) -> bool:
+        """Returns whether one of these rows lacks a value."""
+        ends = block.indptr[rows.start : rows.stop + 1]
+        bins, row = block.bins[ends[0] : ends[-1]], np.arange(rows.start, rows.stop).repeat(np.diff(ends))
+        out[block.bin_position[bins], row] = codes = bin_code[bins]
+        return n_bins in codes
+
+    absent = any(device.map(write, list(batches(np.diff(block.indptr), device.budget.cells()))))
+    return DenseBlock(out.T, block.columns, n_bins + absent, n_bins if absent else -1, block.split_type)

@@ -9,22 +9,12 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Matrix, R, is_sparse
 from gpuami.devices.blocks import Block
-from gpuami.devices.cpu import (
-    binning,
-    draws,
-    expectation,
-    packing,
-    pairs,
-    partition,
-    predict,
-    probabilities,
-    shap,
-    tables,
-)
-from gpuami.devices.cpu.compiler import kernel
+from gpuami.devices.cpu import binning, expectation, pairs, partition, predict, probabilities
+from gpuami.devices.cpu.histogram import tables
+from gpuami.devices.cpu.jit.compiler import kernel
 from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix
-from gpuami.devices.cpu.scheduler import SMALLEST_TASK, Scheduler
-from gpuami.devices.cpu.splitting import SplitOutput, scan_listed
+from gpuami.devices.cpu.splitting.dense import SplitOutput, scan_listed
+from gpuami.devices.cpu.splitting.scheduler import SMALLEST_TASK, Scheduler
 from gpuami.devices.idioms import read_only
 from gpuami.devices.level import Level
 from gpuami.devices.numpy.device import NumpyDevice
@@ -33,12 +23,12 @@ from gpuami.devices.threads import LONGEST_SHARE, shares
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
-from gpuami.rules.draws import STRATUM
+from gpuami.rules.draws import STRATUM, drawn_rows
 from gpuami.rules.importance import count_unseen, earn
 from gpuami.rules.monotone import bound_rates, relax
 from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.pruning import cut_back
-from gpuami.rules.shap import PathTables, make_scratch
+from gpuami.rules.shap import PathTables, Scratch, add_point, find_states, make_scratch
 from gpuami.rules.sizing import sum_errors
 from gpuami.rules.subsets import place_each
 
@@ -47,6 +37,24 @@ LOOPS: dict[Any, Any] = {
 }
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
+
+
+@kernel
+def draw_rows(keys: Array, n_rows: int, n_drawn: int, out: Array) -> None:
+    for tree in range(len(keys)):
+        for stratum in range(out.shape[1]):
+            out[tree, stratum] = drawn_rows(keys[tree], stratum, n_rows, n_drawn)
+
+
+@kernel
+def shap_values(
+    paths: PathTables, branches: Branches, values: Array, scratch: Scratch, out: Array, start: int, stop: int
+) -> None:
+    """One row at a time, so `scratch` has a single lane."""
+    for row in range(start, stop):
+        find_states(paths, branches, values, scratch, row, 0)
+        for point in range(len(paths.factor)):
+            add_point(paths, scratch, out, row, 0, point)
 
 
 class CpuDevice(NumpyDevice):
@@ -79,7 +87,7 @@ class CpuDevice(NumpyDevice):
     def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
         bits = np.empty((len(keys), -(-n_rows // STRATUM)), np.uint64)
         self.by_ranges(
-            lambda i, j: draws.draw_rows(keys[i:j], n_rows, n_drawn, bits[i:j]), len(keys), bits.shape[1]
+            lambda i, j: draw_rows(keys[i:j], n_rows, n_drawn, bits[i:j]), len(keys), bits.shape[1]
         )
         return bits
 
@@ -138,7 +146,7 @@ class CpuDevice(NumpyDevice):
         partition.scatter(payload, bucket, ends - sizes, kept, out)
         return out
 
-    pack = staticmethod(packing.pack)
+    pack = staticmethod(predict.pack)
 
     def probabilities(self, trees: Trees, smoothing: Smoothing) -> NDArray[np.float64]:
         if smoothing.n_classes > probabilities.MOST_CLASSES:
@@ -151,7 +159,7 @@ class CpuDevice(NumpyDevice):
         return table
 
     def route(
-        self, matrix: Matrix, packed: packing.PackedTrees, n_ends: int, votes: Votes
+        self, matrix: Matrix, packed: predict.PackedTrees, n_ends: int, votes: Votes
     ) -> NDArray[np.int32]:
         n_rows, walks = matrix.shape[0], len(packed.needs) / (4 if votes.in_bag.size else 1)  # for each row
         ends = np.empty((n_ends, n_rows), np.int32)
@@ -164,7 +172,7 @@ class CpuDevice(NumpyDevice):
                 packed,
                 Votes(votes.sums.reshape(-1), votes.in_bag),
                 ends,
-                predict.WORKSPACE.lanes,
+                predict.OWN.lanes,
                 tops,
                 block,
             )
@@ -199,7 +207,7 @@ class CpuDevice(NumpyDevice):
         branches = Branches(*map(read_only, branches))
 
         def explain_rows(start: int, stop: int) -> None:
-            shap.shap_values(paths, branches, values, make_scratch(np, paths, 1), out, start, stop)
+            shap_values(paths, branches, values, make_scratch(np, paths, 1), out, start, stop)
 
         self.by_ranges(explain_rows, values.shape[1], cost=paths.factor.size)
         return out

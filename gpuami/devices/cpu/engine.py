@@ -12,17 +12,24 @@ from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import is_sparse
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block
-from gpuami.devices.cpu.column_major import column_major
-from gpuami.devices.cpu.columns import N_BINS, describe
-from gpuami.devices.cpu.growing import doubled, grown_trees, make_growing, make_sides, one_node
-from gpuami.devices.cpu.large_nodes import NO_TABLES
+from gpuami.devices.cpu.columns import N_BINS, column_major, describe
+from gpuami.devices.cpu.histogram.large_nodes import NO_TABLES
 from gpuami.devices.cpu.matrix import raw_matrix
 from gpuami.devices.cpu.refining import Values
-from gpuami.devices.cpu.screen import LOWEST
-from gpuami.devices.cpu.sparse_columns import OUTSIDE, by_columns
-from gpuami.devices.cpu.splitting import SplitOutput, search_jobs
+from gpuami.devices.cpu.splitting.dense import SplitOutput, search_jobs
+from gpuami.devices.cpu.splitting.screen import LOWEST
+from gpuami.devices.cpu.splitting.sparse import OUTSIDE, by_columns
 from gpuami.devices.cpu.subtrees import Seeds, grow_trees
-from gpuami.devices.cpu.tree_state import Growing, Growth, has_room
+from gpuami.devices.cpu.tree_state import (
+    Growing,
+    Growth,
+    doubled,
+    grown_trees,
+    has_room,
+    make_growing,
+    make_sides,
+    one_node,
+)
 from gpuami.devices.cpu.workspace import (
     Workspaces,
     affordable_threads,
@@ -154,11 +161,9 @@ class CpuEngine(ArrayEngine):
 
     def search(self, level: Level, nodes: NDArray[np.intp], start: Any, stop: Any, out: Records) -> Records:
         """On this thread, each of these nodes' best split in a range of positions, or each column's."""
-        jobs, n_rows, n_classes = (
-            np.full((len(nodes), 5), -1),
-            int(level.sizes.max()),
-            int(level.n_classes.max()),
-        )
+        jobs = np.full((len(nodes), 5), -1)
+        n_rows = int(level.sizes.max())
+        n_classes = int(level.n_classes.max())
         jobs[:, 0], jobs[:, 1], jobs[:, 2], jobs[:, 3] = np.arange(len(nodes)), nodes, start, stop
         space = workspace_for(
             self.workspaces, n_rows, capacity_to_list(n_rows, self.n_codes, n_classes), n_classes

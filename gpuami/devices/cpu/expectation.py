@@ -6,8 +6,8 @@ import numpy as np
 from numpy import uint64
 from numpy.typing import NDArray
 
-from gpuami.devices.cpu.compiler import computed_x_log_x, inline, kernel
-from gpuami.devices.cpu.references import by_reference
+from gpuami.devices.cpu.jit.compiler import computed_x_log_x, inline, kernel
+from gpuami.devices.cpu.jit.references import by_reference
 from gpuami.rules.common import Array, Nodes, Objective
 from gpuami.rules.expectation import SMALL_NODE, class_expected_mi, small_place, x_log_x
 

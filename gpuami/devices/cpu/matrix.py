@@ -6,8 +6,8 @@ import numpy as np
 from numpy import float64, uint8
 
 from gpuami.devices.base import Matrix, is_sparse
-from gpuami.devices.cpu.compiler import inline
-from gpuami.devices.cpu.intrinsics import NUMBER_TYPES, number_at, pointer_to, prefetch
+from gpuami.devices.cpu.jit.compiler import inline
+from gpuami.devices.cpu.jit.intrinsics import NUMBER_TYPES, number_at, pointer_to, prefetch
 from gpuami.devices.idioms import read_only
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
@@ -42,11 +42,9 @@ def raw_matrix(matrix: Matrix) -> RawMatrix:
         return RawMatrix._make(
             (matrix.ctypes.data, NUMBER_TYPES.index(matrix.dtype), *matrix.strides, False, *NOT_SPARSE)
         )
-    data, indptr, indices = (
-        matrix.data,
-        read_only(matrix.indptr, np.int64),
-        read_only(matrix.indices, np.int32),
-    )
+    data = matrix.data
+    indptr = read_only(matrix.indptr, np.int64)
+    indices = read_only(matrix.indices, np.int32)
     return RawMatrix(
         data.ctypes.data, NUMBER_TYPES.index(data.dtype), 0, data.strides[0], True, indptr, indices
     )

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpuami.devices.base import Device
-from gpuami.devices.cpu.bundles import across, population, to_int32
-from gpuami.devices.cpu.compiler import inline, kernel
-from gpuami.devices.cpu.intrinsics import bare
-from gpuami.devices.cpu.simd import lane_bits, to_floats
+from gpuami.devices.cpu.jit.bundles import across, population, to_int32
+from gpuami.devices.cpu.jit.compiler import inline, kernel
+from gpuami.devices.cpu.jit.intrinsics import bare
+from gpuami.devices.cpu.jit.simd import lane_bits, to_floats
 from gpuami.devices.planes import Planes, ScoredPairs, Tiles, is_pair, n_cells
 from gpuami.rules import pairs
 from gpuami.rules.common import Array

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from numpy import uint64
 
-from gpuami.devices.cpu.compiler import kernel
-from gpuami.devices.cpu.intrinsics import bare
+from gpuami.devices.cpu.jit.compiler import kernel
+from gpuami.devices.cpu.jit.intrinsics import bare
 from gpuami.devices.cpu.matrix import RawMatrix, raw_value
-from gpuami.devices.cpu.sparse_rows import fetch_entries
+from gpuami.devices.cpu.splitting.sparse import fetch_entries
 from gpuami.rules.common import Array, Branches
 from gpuami.rules.routing import child_of, first_at_least
 

@@ -2,8 +2,8 @@
 
 from numpy import uint64
 
-from gpuami.devices.cpu.compiler import inline, kernel
-from gpuami.devices.cpu.intrinsics import bare
+from gpuami.devices.cpu.jit.compiler import inline, kernel
+from gpuami.devices.cpu.jit.intrinsics import bare
 from gpuami.rules.common import Array, ClassCounts
 from gpuami.rules.probabilities import Smoothing, class_share
 

@@ -1,24 +1,32 @@
-"""From a node's best cut between bins to an exact threshold."""
+"""From a node's best split between codes to an exact threshold, or to two subsets of its categories."""
 
 from typing import NamedTuple
 
 from numpy import inf, nextafter
 
 from gpuami.devices.cpu.columns import CodedColumn, column_at
-from gpuami.devices.cpu.compiler import compact, inline, routine
-from gpuami.devices.cpu.histogram import add_cell, count_of, entries_of, gather_codes, segments_of
-from gpuami.devices.cpu.intrinsics import count_bits, lowest_bit
+from gpuami.devices.cpu.histogram.counting import (
+    add_cell,
+    count_of,
+    entries_of,
+    gather_codes,
+    list_codes,
+    segments_of,
+)
+from gpuami.devices.cpu.jit.compiler import compact, inline, routine
+from gpuami.devices.cpu.jit.intrinsics import count_bits, lowest_bit
+from gpuami.devices.cpu.jit.simd import LANES, lane_bits, lane_numbers, load
 from gpuami.devices.cpu.matrix import RawMatrix, raw_value
-from gpuami.devices.cpu.simd import LANES, lane_bits, lane_numbers, load
 from gpuami.devices.cpu.sorting import float_of, sort_key, sort_pairs
-from gpuami.devices.cpu.splitting import scan_list
+from gpuami.devices.cpu.splitting.dense import scan_list
 from gpuami.devices.cpu.workspace import Search
-from gpuami.rules.common import MISSING, THRESHOLD, Array, BinEdges, Split
+from gpuami.rules.common import MISSING, ONE_VS_REST, STOP, THRESHOLD, Array, BinEdges, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64, where
-from gpuami.rules.splitting import Pair, is_better, no_split
+from gpuami.rules.splitting import Pair, is_better, no_split, scan_multiway
+from gpuami.rules.subsets import FEWEST_VALUES, NO_VALUE, list_values, place_values, subset_penalty
 from gpuami.rules.thresholds import WHOLE_COLUMN, lower_edge, window_of
-from gpuami.rules.ties import SLACK
+from gpuami.rules.ties import SLACK, outranks, score_key
 
 TOO_MANY = -1  # in place of a number of rows: they do not fit the workspace
 NO_ROW = -1
@@ -118,10 +126,8 @@ def refine_cut(
     space, bins, number = search.space, values.bins, column.number
     is_whole = split.low == WHOLE_COLUMN
     low, high = (0, column.n_bins - 1) if is_whole else (split.low, split.high)
-    below, above = (
-        Side(bins.edges[bins.first[number] + low], NO_ROW),
-        Side(bins.edges[bins.first[number] + high], NO_ROW),
-    )
+    below = Side(bins.edges[bins.first[number] + low], NO_ROW)
+    above = Side(bins.edges[bins.first[number] + high], NO_ROW)
     if values.exact[number]:
         return split, below, above
     first, last = window_of(bins, number, split.low, split.high)
@@ -133,14 +139,10 @@ def refine_cut(
     if n_rows == 2 - skips_low - skips_high and may_stand:  # there is no other cut to try
         for i in range(n_rows):
             at = space.sort.payload[i]
-            row, is_below = (
-                int64(search.rows[entries_of(search, parent.node)[0] + at]),
-                space.codes[at] == low,
-            )
-            below, above = (
-                Side(below.value, where(is_below, row, below.row)),
-                Side(above.value, where(is_below, above.row, row)),
-            )
+            row = int64(search.rows[entries_of(search, parent.node)[0] + at])
+            is_below = space.codes[at] == low
+            below = Side(below.value, where(is_below, row, below.row))
+            above = Side(above.value, where(is_below, above.row, row))
         return split, below, above
     n_values = list_window(search, values, parent.node, column, first, last, n_rows)
     raw, found, last_left = space.window, split, 1 - skips_low
@@ -179,3 +181,79 @@ def search_within_bins(search: Search, values: Values, parent: Parent, n_columns
     return Split(
         best.score, best.column, WHOLE_COLUMN, WHOLE_COLUMN, best.side, best.adjusted_gain, best.penalty, 0
     )
+
+
+@compact
+def best_subset(search: Search, parent: Parent, number: int, n_values: int, floor: float) -> Split:
+    """The best cut in the listed values' order, which is left in `sort.payload`. `low` is a rank in it.
+
+    It may be missed if it scores under `floor`.
+    """
+    space, cells, sort = search.space, search.space.cells, search.space.sort
+    if n_values < FEWEST_VALUES:
+        return no_split()
+    first_class, n_classes = segments_of(search, parent.node)
+    classes = search.nodes.totals, first_class, n_classes
+    place_values(
+        space.categories, cells.label, cells.count, search.objective.weight_shift, (0, n_values), classes
+    )
+    for value in range(n_values):
+        sort.keys[value], sort.payload[value] = sort_key(space.categories.place[value]), value
+    sort_pairs(sort, n_values)
+    n_cells, first_cell = 0, space.categories.first_cell
+    for rank in range(n_values):
+        for cell in range(first_cell[sort.payload[rank]], first_cell[sort.payload[rank] + 1]):
+            n_cells = add_cell(space.reordered, n_cells, rank, cells.label[cell], cells.count[cell])
+    space.reordered.first[1] = n_cells
+    pair = Pair(parent, 0, 0, number, subset_penalty(search.objective, parent.scale, n_values))
+    return scan_list(search, space.reordered, pair, THRESHOLD, floor)
+
+
+@inline
+def as_subset(cut: Split) -> Split:
+    """A cut in the values' order, in the form in which it competes with other columns' splits."""
+    return Split(cut.score, cut.column, NO_VALUE, 0, STOP, cut.adjusted_gain, cut.penalty, 0)
+
+
+@compact
+def list_column(search: Search, node: int, position: int) -> int:
+    """Fills `cells`, and returns the column's number."""
+    column = column_at(search.columns, position)
+    gather_codes(search, node, column)
+    list_codes(search, node, column)
+    return column.number
+
+
+@compact
+def with_subset_candidate(search: Search, parent: Parent, n_chosen: int, best: Split) -> Split:
+    """The better of `best` and a subset of the chosen categorical column whose whole table is best."""
+    objective, space, leader, position = search.objective, search.space, no_split(), -1
+    for chosen in range(n_chosen):
+        if column_at(search.columns, search.chosen[chosen]).split_type == ONE_VS_REST:
+            pair = Pair(parent, 0, 0, list_column(search, parent.node, search.chosen[chosen]), 0)
+            whole = scan_multiway(objective, search.nodes, space.cells, pair, 1)
+            if whole.score > -inf and is_better(objective, whole, leader):
+                leader, position = whole, int64(search.chosen[chosen])
+    if position < 0:
+        return best
+    number = list_column(search, parent.node, position)
+    n_values = list_values(space.categories, space.cells.value, space.cells.first[1])
+    subset = as_subset(best_subset(search, parent, number, n_values, best.score - SLACK))
+    tie, best_tie = objective.priority[number], objective.priority[best.column]
+    return subset if subset.score > -inf and outranks(subset.score, tie, best.score, best_tie) else best
+
+
+@inline
+def choose_subset(search: Search, parent: Parent, column: CodedColumn, split: Split) -> tuple[Split, int]:
+    """The final split and the number of values. `value_side` is then 1 for each value on the right."""
+    space, cells, categories = search.space, search.space.cells, search.space.categories
+    list_codes(search, parent.node, column)
+    n_values = list_values(categories, cells.value, cells.first[1])
+    found = best_subset(search, parent, column.number, n_values, split.score - SLACK)
+    if split.low == NO_VALUE or score_key(found.score) > score_key(split.score):
+        for rank in range(n_values if found.score > -inf else 0):
+            space.value_side[space.sort.payload[rank]] = rank > found.low
+        return as_subset(found), n_values
+    for value in range(n_values):
+        space.value_side[value] = int64(cells.value[categories.first_cell[value]]) != split.low
+    return split, n_values

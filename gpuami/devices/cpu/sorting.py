@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from gpuami.devices.cpu.compiler import inline, routine
-from gpuami.devices.cpu.intrinsics import bits_as_float, copy, float_as_bits, highest_bit, lowest_bit
+from gpuami.devices.cpu.jit.compiler import inline, routine
+from gpuami.devices.cpu.jit.intrinsics import bits_as_float, copy, float_as_bits, highest_bit, lowest_bit
 from gpuami.rules.common import Array
 
 RADIX_BITS = 11

@@ -35,7 +35,7 @@ def source_name() -> str:
 
 @cache
 def build_name() -> str:
-    from gpuami.devices.cpu.compiler import target
+    from gpuami.devices.cpu.jit.intrinsics import target
 
     return f"{source_name()}-{digest(target())}"
 

@@ -8,16 +8,22 @@ from typing import NamedTuple
 from numpy import inf, uint64
 
 from gpuami.devices.cpu.columns import STORED, CodedColumn, column_at
-from gpuami.devices.cpu.compiler import compact, inline, kernel
 from gpuami.devices.cpu.expectation import MERGED_FROM, merge_margins
-from gpuami.devices.cpu.histogram import gather_codes
-from gpuami.devices.cpu.intrinsics import copy, count_bits
-from gpuami.devices.cpu.references import by_reference
-from gpuami.devices.cpu.refining import NO_ROW, Side, refine_cut, search_within_bins
-from gpuami.devices.cpu.simd import LANES, lane_bits, load, store_chosen
-from gpuami.devices.cpu.sparse_columns import search_stored_columns
-from gpuami.devices.cpu.splitting import search_columns
-from gpuami.devices.cpu.subsets import choose_subset, with_subset_candidate
+from gpuami.devices.cpu.histogram.counting import gather_codes
+from gpuami.devices.cpu.jit.compiler import compact, inline, kernel
+from gpuami.devices.cpu.jit.intrinsics import copy, count_bits
+from gpuami.devices.cpu.jit.references import by_reference
+from gpuami.devices.cpu.jit.simd import LANES, lane_bits, load, store_chosen
+from gpuami.devices.cpu.refining import (
+    NO_ROW,
+    Side,
+    choose_subset,
+    refine_cut,
+    search_within_bins,
+    with_subset_candidate,
+)
+from gpuami.devices.cpu.splitting.dense import search_columns
+from gpuami.devices.cpu.splitting.sparse import search_stored_columns
 from gpuami.devices.cpu.tree_state import (
     BRANCHES,
     CUTS,

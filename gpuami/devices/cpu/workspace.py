@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuami.devices.cpu.columns import COLUMN_FIELDS
 from gpuami.devices.cpu.expectation import small_node_bounds
-from gpuami.devices.cpu.simd import LANES
+from gpuami.devices.cpu.jit.simd import LANES
 from gpuami.devices.cpu.sorting import RADIX_BITS, SortSpace
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Memory
@@ -138,12 +138,10 @@ def aligned_zeros(length: int, dtype: Any) -> Array:
 
 def one_list(length: int) -> Histograms:
     value, label = np.empty((2, length), np.int32)
-    node, first, column, penalty = (
-        np.zeros(1, np.int64),
-        np.zeros(2, np.int64),
-        np.zeros(1, np.int32),
-        np.full(1, -1),
-    )
+    node = np.zeros(1, np.int64)
+    first = np.zeros(2, np.int64)
+    column = np.zeros(1, np.int32)
+    penalty = np.full(1, -1)
     return Histograms(node, first, value, label, np.empty(length, np.int64), column, penalty, 1, THRESHOLD)
 
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from gpuami.devices.base import Store
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.cuda.transfers import send
-from gpuami.devices.host import available_memory
-from gpuami.devices.memory import Budget, NotEnoughMemoryError, format_size
+from gpuami.devices.memory import Budget, NotEnoughMemoryError, available_memory, format_size
 from gpuami.rules.common import Array
 
 BEST_BATCH = 1 << 27  # cells; a batch this large hides the cost of its launches

@@ -15,7 +15,7 @@ from gpuami.devices.base import Host, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
 from gpuami.devices.memory import BEST_HOST_BATCH, Budget, pieces
-from gpuami.devices.numpy import binning, pairs, partition, predict, probabilities, shap
+from gpuami.devices.numpy import binning, pairs, partition, predict, probabilities
 from gpuami.devices.numpy.arrays import by_lanes
 from gpuami.devices.numpy.expectation import own_expected_mi
 from gpuami.devices.numpy.histogram import count_tables
@@ -37,7 +37,7 @@ class NumpyDevice(Host):
     take, assign, partition = partition.take, partition.assign, staticmethod(partition.partition)
     probabilities, route = staticmethod(probabilities.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
-    shap_values = shap.shap_values
+    shap_values = predict.shap_values
     score_pairs = pairs.score_pairs
 
     def __init__(self, threads: int, memory_limit: int | None = None, meter: Meter | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Sending rows down fitted trees."""
+"""Sending rows down fitted trees, and explaining where they end."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from gpuami.devices.memory import pieces
 from gpuami.devices.numpy.arrays import by_lanes, read
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes, out_of_bag
-from gpuami.rules.common import LEAF, STOP
+from gpuami.rules.common import LEAF, STOP, Branches
 from gpuami.rules.routing import child_of
+from gpuami.rules.shap import PathTables, add_point, find_states, make_scratch
 
 LANES = 1 << 12  # with fewer rows, several trees are walked together
 
@@ -48,3 +49,14 @@ def _walk(
         return ends
 
     return by_lanes(device, walk_lanes, len(rows), np.int32)
+
+
+def shap_values(
+    device: Device, paths: PathTables, branches: Branches, values: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Every row and point at once: where a rule reads one lane, these arrays hold (points, rows)."""
+    lanes, every = (len(paths.factor), values.shape[1]), slice(None)
+    scratch, out = make_scratch(np, paths, *lanes), np.zeros((len(values), len(paths.value), *lanes))
+    find_states(paths, branches, values, scratch, every, every)
+    add_point(paths, scratch, out, every, every, every)
+    return out.sum(axis=2)

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 import numpy as np
 from xopen import xopen
 
-from gpuami.devices.host import available_memory
+from gpuami.devices.memory import available_memory
 from gpuami.files.guards import BYTES_PER_ROW, DamagedFileError, check_memory, parsing
 
 HEAD_LINES = 1000

@@ -24,11 +24,10 @@ from gpuami.devices.base import Matrix
 from gpuami.devices.memory import Budget
 from gpuami.scoring.columns import read_columns
 from gpuami.scoring.evaluator import check_choice
-from gpuami.scoring.pairs.checkpoint import Checkpoint
 from gpuami.scoring.pairs.confirmation import standardised
 from gpuami.scoring.pairs.planes import Band
 from gpuami.scoring.pairs.regression import repeatable
-from gpuami.scoring.pairs.scan import BestPairs, PairScan, score_by_chance
+from gpuami.scoring.pairs.scan import BestPairs, Checkpoint, PairScan, score_by_chance
 from gpuami.scoring.pairs.screen import MOST_LEADS, Grouping, Outline, PairScreen, open_device
 from gpuami.scoring.pairs.study import Study
 from gpuami.scoring.targets import Target

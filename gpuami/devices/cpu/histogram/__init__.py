@@ -1,0 +1,1 @@
+"""Counting nodes' rows by code and class."""
