@@ -193,7 +193,7 @@ def test_a_forest_of_many_classes_keeps_to_the_limit():
 def test_only_as_many_threads_sort_rows_as_the_limit_allows():
     n, limit = 100_000, 26 << 20  # a thread that sorts them all takes 9 MB
     X, y = np.column_stack([np.arange(n) % 20_000, np.arange(n) % 7]), np.arange(n) % 3 == 0
-    model = AMIForestClassifier(8, 0, max_depth=1, max_features=2, categorical_features=[0], device="cpu")
+    model = AMIForestClassifier(8, 0, max_depth=1, max_features=2, max_bins=20_000, device="cpu")
     expected = model.fit(X, y).oob_score_
     found, peak = traced(lambda: model.set_params(n_jobs=8, memory_limit=limit).fit(X, y).oob_score_)
     assert found == expected and peak <= limit

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,30 +112,26 @@ class Earnings:
 
 def judged(model: Model, device: Device, matrix: Matrix, bags: Bags) -> Model:
     """The forest with its `out_of_bag_accuracy` and `earned`, unless every tree drew every row."""
-    is_scored = model.params.get("oob_score", True)
-    votes = np.empty(
-        (matrix.shape[0], len(model.classes) * (is_scored and len(model.classes) <= MOST_TABLED_CLASSES))
-    )
-    voted, agreement, earned = vote(model, device, matrix, bags, votes)
+    is_scored, n_classes = model.params.get("oob_score", True), len(model.classes)
+    votes = np.empty((matrix.shape[0], n_classes * (is_scored and n_classes <= MOST_TABLED_CLASSES)))
+    (n_judged, n_right, agreement, squared), earned = vote(model, device, matrix, bags, votes)
     if (source := bags.training.source) is not None:
         votes = votes[np.diff(source, prepend=-1) > 0]
     model = replace(model, out_of_bag_votes=votes if votes.size else None)
-    copies = bags.weighting.frequency * (voted >= 0)
-    if not copies.any():
+    if not n_judged:
         return model
-    explains = np.sum(copies * agreement) > STANDARD_ERRORS * np.sqrt(np.sum(copies * agreement**2))
-    accuracy = float(np.sum(copies * (voted == bags.labels)) / copies.sum())
+    explains, accuracy = agreement > STANDARD_ERRORS * np.sqrt(squared), float(n_right / n_judged)
     by_column = np.bincount(model.trees.column + 1, earned)[model.columns + 1] * explains
     return replace(model, out_of_bag_accuracy=accuracy if is_scored else None, earned=by_column)
 
 
 def vote(
     model: Model, device: Device, matrix: Matrix, bags: Bags, votes: NDArray[np.float64]
-) -> tuple[NDArray[np.intp], NDArray[np.float64], NDArray[np.float64]]:
-    """Each row's class by the trees that did not draw it, or -1; its agreement; and what each split earns.
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Four totals over the rows that some tree did not draw, and what each split earns.
 
-    A row's *agreement* is the product of its votes and its class, each less the classes' shares. `votes` is
-    filled with those, unless it is empty.
+    They are of 1, of being right, of the *agreement* and of its square. That is the product of a row's votes
+    and its class, each less the classes' shares. `votes` is filled, unless it is empty.
     """
     n_rows, n_trees, n_classes = matrix.shape[0], len(model.trees), len(model.classes)
     # Each compiled thread takes its own trees, since it is slow to read what another has just packed.
@@ -151,7 +148,7 @@ def vote(
     weight, in_bag = bags.weighting.weight, bags.in_bag.view(np.uint8)
     prior = np.bincount(bags.labels, bags.weighting.frequency, n_classes) / bags.n_positions
 
-    def vote_on(rows: slice) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    def vote_on(rows: slice) -> Any:
         table, labels = Rows(matrix if n_rows <= step else matrix[rows], None, None), bags.labels[rows]
 
         def of_share(number: int) -> NDArray[np.float64]:
@@ -170,10 +167,10 @@ def vote(
         n_votes = np.einsum("ij->i", sums)
         if votes.size:
             np.divide(sums, np.where(n_votes > 0, n_votes, np.nan)[:, None], out=votes[rows])
-        voted = np.where(n_votes > 0, sums.argmax(axis=1), -1)
         for_own = sums[np.arange(len(labels)), labels] - np.einsum("ij,j->i", sums, prior)
-        return voted, for_own / np.where(n_votes > 0, n_votes, 1) - prior[labels] + np.sum(prior**2)
+        agreement = for_own / np.where(n_votes > 0, n_votes, 1) - prior[labels] + np.sum(prior**2)
+        copies = bags.weighting.frequency[rows] * (n_votes > 0)
+        return [np.sum(copies * each) for each in (1, sums.argmax(axis=1) == labels, agreement, agreement**2)]
 
-    parts = [vote_on(slice(start, start + step)) for start in range(0, n_rows, step)]
-    voted, agreement = map(np.concatenate, zip(*parts, strict=True))
-    return voted, agreement, np.concatenate(device.map(Earnings.of_splits, earnings))
+    totals = np.sum([vote_on(slice(start, start + step)) for start in range(0, n_rows, step)], axis=0)
+    return totals, np.concatenate(device.map(Earnings.of_splits, earnings))
