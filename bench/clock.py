@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuami.cli.measuring.timer import Timed, best_of
+from gpuami.cli.measuring.timing import Timed, best_of
 from gpuami.cli.tables import Listing
 from gpuami.data.intake import learn_table
 from gpuami.data.labels import encode_target

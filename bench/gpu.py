@@ -13,8 +13,7 @@ from bench import rivals
 from bench.clock import at_most, growth_alone, heading, prepared, row, speed_up, warm
 from bench.planted import genotypes
 from gpuami.cli.measuring.bench import same
-from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate
+from gpuami.cli.measuring.timing import SHAPES, Timed, best_of, generate
 from gpuami.devices import Hardware
 
 GENOTYPES = 10_000, 40_000

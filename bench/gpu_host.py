@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bench.clock import heading, row
 from gpuami.api.training import train
-from gpuami.cli.measuring.workloads import generate
+from gpuami.cli.measuring.timing import generate
 from gpuami.devices import Hardware
 from tests import simulator
 

@@ -21,8 +21,7 @@ import gpuami
 from bench.clock import heading, row
 from bench.planted import genotypes
 from bench.rivals import CORES
-from gpuami.cli.measuring.timer import best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate
+from gpuami.cli.measuring.timing import SHAPES, best_of, generate
 
 Job = Callable[..., Any]  # of X, y and `device`
 FEWEST_ROWS, FEWEST_COLUMNS = 300, 16

@@ -19,8 +19,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 from bench.clock import heading, row, speed_up, warm
 from bench.planted import PLANTED, genotypes
 from gpuami import interactions, pairwise_ami, score_features
-from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.measuring.workloads import generate
+from gpuami.cli.measuring.timing import Timed, best_of, generate
 from gpuami.devices.threads import thread_count
 
 SAMPLED_PAIRS = 200

@@ -21,7 +21,7 @@ from scipy import sparse, stats
 from bench.clock import at_most, heading, row, speed_up, warm
 from bench.pairs import praznik, run
 from gpuami import AMISelector, rank_features
-from gpuami.cli.measuring.workloads import generate
+from gpuami.cli.measuring.timing import generate
 from gpuami.data.genotypes import FAILED_CALL, HEADER, pack
 from gpuami.devices.threads import thread_count
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bench.clock import at_most, heading, row
-from gpuami.cli.measuring.timer import best_of
+from gpuami.cli.measuring.timing import best_of
 from gpuami.files.reading import read_training
 
 

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from bench import accuracy, rivals
 from bench.clock import heading, row
 from gpuami import AMIForestClassifier, AMITreeClassifier
-from gpuami.cli.measuring.timer import best_of
+from gpuami.cli.measuring.timing import best_of
 
 PATIENCE = 0.25  # seconds for each side on each table
 Work = Callable[[], Any]

@@ -13,8 +13,7 @@ import pandas as pd
 
 import gpuami
 from bench.clock import at_most, heading, row, warm
-from gpuami.cli.measuring.timer import best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate
+from gpuami.cli.measuring.timing import SHAPES, best_of, generate
 
 MB = 1e6
 

@@ -22,8 +22,7 @@ from sklearn import metrics
 import gpuami
 from bench import real, rivals
 from bench.clock import at_most, growth_alone, heading, row, speed_up, warm
-from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate
+from gpuami.cli.measuring.timing import SHAPES, Timed, best_of, generate
 
 FIT_TARGETS = {"wide": 20, "dense": 10, "tall": 3, "sparse": 2, "small": 1}
 SPARSE_SHAPES = (20_000, 50_000), (50_000, 50_000), (100_000, 30_000), (200_000, 20_000)

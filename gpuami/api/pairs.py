@@ -77,7 +77,7 @@ def score_all_pairs(
     """Runs on the cluster if a table is there already or `on_cluster` is set, and otherwise here."""
     score = score_here
     if on_cluster or any(is_distributed(table) for table, _ in tables.values()):
-        from gpuami.cluster.pairs import pairwise_distributed as score
+        from gpuami.cluster.scoring import pairwise_distributed as score
     warn_of_binned_labels(found := score(list(tables.values()), hardware, average_method, max_bins))
     return found.scores
 
@@ -165,7 +165,7 @@ def open_columns(
         X = X.unpack()
     if on_cluster or is_distributed(X):
         from gpuami.cluster.columns import shard_table
-        from gpuami.cluster.pairs import ShardedColumns
+        from gpuami.cluster.scoring import ShardedColumns
 
         schema, table = shard_table(X, categorical)
         return schema, ShardedColumns(table, hardware)

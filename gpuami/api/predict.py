@@ -37,7 +37,7 @@ def _run(
     warns = drift is True and model.baseline is not None
     tally = drift if isinstance(drift, Tally) else Tally(glances=True) if warns else None
     if is_distributed(X):
-        from gpuami.cluster.predict import by_rows
+        from gpuami.cluster.columns import by_rows
 
         result = by_rows(method, model, X, hardware or Hardware(), owner, tally)
     else:

@@ -72,26 +72,10 @@ def train(
     settings["categorical_features"] = categorical_features
     settings["class_weight"] = weights if isinstance(class_weight, Mapping) else class_weight
     saved = {name: _as_json(value) for name, value in settings.items()}
-    model = Model(
-        algorithm,
-        schema,
-        classes,
-        empty_trees(0, 0, 0),
-        np.ones(len(classes)),
-        params.shrinkage,
-        saved,
-        target,
-    )
-    training = TrainingSet(
-        params,
-        rows,
-        labels if len(rows) == len(labels) else labels[rows],
-        weighting,
-        hardware,
-        seed,
-        schema.categorical,
-        direction,
-    )
+    no_trees, ones = empty_trees(0, 0, 0), np.ones(len(classes))
+    model = Model(algorithm, schema, classes, no_trees, ones, params.shrinkage, saved, target)
+    labels = labels if len(rows) == len(labels) else labels[rows]
+    training = TrainingSet(params, rows, labels, weighting, hardware, seed, schema.categorical, direction)
     if distributed:
         return grow_distributed(model, matrix, training, progress)
     return grow_here(model, matrix, training, budget, progress)

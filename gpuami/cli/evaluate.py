@@ -15,10 +15,10 @@ from gpuami.api.scoring import examine_anywhere
 from gpuami.cli.command import INPUT, bundle, count, option
 from gpuami.cli.discovery import METHOD
 from gpuami.cli.job import Dataset, Facts, WeightedJob
-from gpuami.cli.learner import LEARNER, Learner
 from gpuami.cli.options import AS_JSON, SCHEDULER, format_of, plot_option
 from gpuami.cli.predict import PredictionJob
 from gpuami.cli.tables import Listing, to_json
+from gpuami.cli.train import LEARNER, Learner
 from gpuami.data.labels import encode_labels, label_text, match_labels
 from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Kind

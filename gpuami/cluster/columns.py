@@ -1,8 +1,11 @@
-"""Dividing a table among workers. A *stripe* is a run of rows or columns that lies whole on one worker."""
+"""Dividing a table among workers: by columns to learn from it, and by rows to apply a model to it.
 
-from collections.abc import Iterator
+A *stripe* is a run of rows or columns that lies whole on one worker.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,13 +14,17 @@ from distributed import Future
 from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
-from gpuami.cluster.workers import Workers
+from gpuami.cluster.workers import Workers, own_share
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import learn_table
 from gpuami.data.schema import Schema, join_schemas
 from gpuami.data.sparse import with_checked_chunks
+from gpuami.devices import Hardware
 from gpuami.devices.idioms import offsets
 from gpuami.scoring.columns import learn_packed
+from gpuami.tree.drift import Tally
+from gpuami.tree.model import Model
+from gpuami.tree.predict import Method, run_here
 
 
 def shares(length: int, most: int) -> list[slice]:
@@ -66,10 +73,19 @@ class ShardedTable:
     parts: list[slice]
     matrices: list[Future]
 
-    @property
-    def shards(self) -> Iterator[tuple[int, Future, slice]]:
-        """Each worker's number, matrix and columns."""
-        return zip(count(), self.matrices, self.parts, strict=False)
+    def each(self, function: Callable[..., Any], *args: Any) -> list[Future]:
+        """`function(matrix, part, *args)` on each worker."""
+        shards = enumerate(zip(self.matrices, self.parts, strict=True))
+        return [self.workers.submit(i, function, *shard, *args) for i, shard in shards]
+
+    def read(self, function: Callable[..., Any], columns: NDArray[np.intp], *args: Any) -> NDArray[Any]:
+        """`function(matrix, *args, its_own_columns)` of the workers that have any, joined."""
+        futures = [
+            self.workers.submit(i, function, self.matrices[i], *args, own - part.start)
+            for i, part in enumerate(self.parts)
+            if len(own := columns[(part.start <= columns) & (columns < part.stop)])
+        ]
+        return np.concatenate(self.workers.gather(futures))
 
 
 def learn_stripe(grid: list[list[Any]], categorical: NDArray[np.bool_]) -> tuple[Schema, Any]:
@@ -97,3 +113,31 @@ def shard_table(X: Any, categorical_features: Any) -> tuple[Schema, ShardedTable
     parts = shares(schema.n_columns, len(workers))
     matrices = [workers.share(X[:, part].portable() if is_packed else X[:, part]) for part in parts]
     return schema, ShardedTable(workers, X.shape, parts, matrices)
+
+
+def on_stripe(
+    method: Method, model: Model, grid: list[list[Any]], hardware: Hardware, owner: str, glances: bool | None
+) -> tuple[NDArray[Any], Tally | None]:
+    tally = None if glances is None else Tally(glances)
+    return run_here(method, model, join(grid), own_share(hardware), owner, tally), tally
+
+
+def by_rows(
+    method: Method, model: Model, X: Any, hardware: Hardware, owner: str, tally: Tally | None
+) -> NDArray[Any]:
+    """What `method` gives for all the rows, on the client. The workers' tallies are added to `tally`."""
+    (n, d), workers = known_shape(X), Workers()
+    if not n or not d:
+        return run_here(method, model, np.empty((n, d)), hardware, owner, None)
+    # Chunks of whole rows can stay where they are. Others are gathered, on as many workers as there are.
+    starts = [part.start for part in shares(n, len(workers))] if X.numblocks[1] > 1 else [0]
+    parts = [slice(*ends) for ends in pairwise(np.union1d(starts, np.cumsum(X.chunks[0])).tolist())]
+    shared, glances, futures = workers.share(model), tally and tally.glances, []
+    for i, grid in enumerate(stripes(workers, X, 0, parts)):
+        worker = i * len(workers) // len(parts) if X.numblocks[1] > 1 else None
+        futures.append(workers.submit(worker, on_stripe, method, shared, grid, hardware, owner, glances))
+    results, tallies = zip(*workers.gather(futures), strict=True)
+    if tally is not None:
+        for part in tallies:
+            tally.merge(part)
+    return np.concatenate(results)

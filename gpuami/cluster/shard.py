@@ -35,24 +35,21 @@ class SentLevel(NamedTuple):
     totals: NDArray[np.int64]
     first_class: NDArray[np.int64]
     known_sums: Sums | None
-    min_samples_leaf: int
-    least_share: float
+    least: dict[str, Any]  # the objective's limits on a leaf
 
     @classmethod
     def of(cls, level: Level) -> Self:
         rows = level.device.fetch(level.rows)
         counts = level.classes, level.totals, level.first_class, level.weights and level.sums
-        least = level.objective.min_samples_leaf, level.objective.least_share
-        return cls(rows.astype(np.min_scalar_type(rows.max())), *counts, *least)
+        least = {name: getattr(level.objective, name) for name in ("min_samples_leaf", "least_share")}
+        return cls(rows.astype(np.min_scalar_type(rows.max())), *counts, least)
 
     def beside(self, other: Level) -> Level:
         """On another level's device, and with its weights."""
         # Arrays come off the wire read-only, and Numba would compile everything again for those.
         return replace(
             other,
-            objective=other.objective._replace(
-                min_samples_leaf=self.min_samples_leaf, least_share=self.least_share
-            ),
+            objective=other.objective._replace(**self.least),
             rows=other.device.send(self.rows.astype(np.int32))[0],
             classes=self.classes.copy(),
             totals=self.totals.copy(),
@@ -101,9 +98,8 @@ class Shard:
 
     @cached_property
     def engine(self) -> ArrayEngine:
-        return open_engine(
-            self.prepared.binned, self.training.params.plan(ColumnDraws.every_column(self.matrix.shape[1]))
-        )
+        draws = ColumnDraws.every_column(self.matrix.shape[1])
+        return open_engine(self.prepared.binned, self.training.params.plan(draws))
 
     def orders(self) -> dict[int, Order]:
         """By the table's column numbers."""
@@ -113,9 +109,7 @@ class Shard:
         with self.prepared.binned.device.active():
             return function(self.prepared.binned, self.columns.start, *arguments)
 
-    def call(
-        self, method: Callable[..., Any], sent: SentLevel, nodes: NDArray[np.intp] | None, *args: Any
-    ) -> Any:
+    def call(self, method: Callable[..., Any], sent: SentLevel, nodes: Any, *args: Any) -> Any:
         """`method(engine, level, *args)`, for a whole level or for some of its nodes."""
         binned, root, _, _ = self.prepared
         with binned.device.active():

@@ -64,12 +64,15 @@ class Workers:
     def __len__(self) -> int:
         return len(self.addresses)
 
-    def submit(self, worker: int | None, function: Callable[..., Any], *args: Any, **options: Any) -> Future:
+    def submit(self, worker: int | None, function: Callable[..., Any], *args: Any) -> Future:
         """A task for that worker while it lives, and then for any. None leaves the choice to Dask."""
-        if worker is not None:
-            options |= {"workers": [self.addresses[worker]], "allow_other_workers": True}
+        options = {} if worker is None else {"workers": [self.addresses[worker]], "allow_other_workers": True}
         # `pure` would only hash the arguments for a name, and the hash would cost as much as sending them.
         return self.client.submit(function, *args, pure=False, **options)
+
+    def on_each(self, function: Callable[..., Any], held: list[Future], *args: Any) -> list[Future]:
+        """`function(held[i], *args)` on worker i."""
+        return [self.submit(i, function, own, *args) for i, own in enumerate(held)]
 
     def share(self, value: Any) -> Future:
         """A value for many tasks, sent once. Unlike scattered data, it outlives the workers that hold it."""
@@ -79,10 +82,7 @@ class Workers:
 
     def unzip(self, pairs: list[Future]) -> tuple[list[Future], list[Future]]:
         """The first and the second item of each worker's pair, as futures that stay on that worker."""
-        first, second = (
-            [self.submit(i, itemgetter(item), pair) for i, pair in enumerate(pairs)] for item in (0, 1)
-        )
-        return first, second
+        return self.on_each(itemgetter(0), pairs), self.on_each(itemgetter(1), pairs)
 
     def gather(self, futures: list[Future]) -> list[Any]:
         # A timeout on the call itself would break off a long transfer again and again.

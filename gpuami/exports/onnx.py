@@ -16,8 +16,7 @@ from gpuami.data.labels import label_text
 from gpuami.data.schema import Schema
 from gpuami.data.spelling import UNSEEN, matcher, missing_numbers
 from gpuami.devices.trees import Trees
-from gpuami.exports.ranks import lookup_tree
-from gpuami.exports.wording import with_names
+from gpuami.exports.wording import lookup_tree, with_names
 from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for

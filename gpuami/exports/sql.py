@@ -25,8 +25,14 @@ from numpy.typing import NDArray
 from gpuami.devices.trees import Trees
 from gpuami.exports.dialects import Dialect, dialect_named
 from gpuami.exports.predicates import chain, tested_columns
-from gpuami.exports.ranks import lookup_tree
-from gpuami.exports.wording import child_conditions, class_texts, leaves_below, with_names, with_ranks
+from gpuami.exports.wording import (
+    child_conditions,
+    class_texts,
+    leaves_below,
+    lookup_tree,
+    with_names,
+    with_ranks,
+)
 from gpuami.tree.model import Model
 from gpuami.tree.precision import branches_for
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import gpuami
 from gpuami.api.training import train
-from gpuami.cluster.engine import ShardedEngine
+from gpuami.cluster.training import ShardedEngine
 from gpuami.cluster.workers import Workers
 from gpuami.tree.baseline import summarised
 from gpuami.tree.file import save_model

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gpuami import AMIForestClassifier, AMITreeClassifier
 from gpuami.api.training import train
-from gpuami.cli.measuring.workloads import generate
+from gpuami.cli.measuring.timing import generate
 from gpuami.devices import Hardware
 from tests.tables import assert_same_model, real_table
 

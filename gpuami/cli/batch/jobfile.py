@@ -13,7 +13,7 @@ import click
 
 from gpuami.cli.command import click_command, find_command
 from gpuami.cli.job import Job
-from gpuami.cli.learner import LEARNER, SwitchOrAuto
+from gpuami.cli.train import LEARNER, SwitchOrAuto
 
 KINDS = ("train", "predict", "evaluate", "rank", "pairs", "interactions", "show")
 Options = dict[str, Any]  # keyed as the user wrote them, but with _ for -

@@ -9,9 +9,9 @@ from gpuami.api.pairs import score_all_pairs
 from gpuami.cli.command import argument, count, flag
 from gpuami.cli.discovery import ListingJob
 from gpuami.cli.job import Dataset, Facts
-from gpuami.cli.learner import scoring_options
 from gpuami.cli.options import plot_option
 from gpuami.cli.tables import Listing
+from gpuami.cli.train import scoring_options
 from gpuami.data.phrases import listed
 from gpuami.devices.base import is_sparse
 from gpuami.exports import heat_map, save_figure

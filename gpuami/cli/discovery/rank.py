@@ -12,8 +12,8 @@ from gpuami.api.scoring import examine_anywhere
 from gpuami.cli.command import choice, count, flag, option
 from gpuami.cli.discovery import METHOD, X_NAMES, DiscoveryJob
 from gpuami.cli.job import Dataset, Facts, WeightedJob
-from gpuami.cli.learner import scoring_options
 from gpuami.cli.options import plot_option
+from gpuami.cli.train import scoring_options
 from gpuami.data.genotypes import UNKNOWN_SEX
 from gpuami.data.phrases import counted
 from gpuami.exports.charts import association_chart, ranking_chart, save_figure, volcano_chart

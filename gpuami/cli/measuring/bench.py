@@ -25,8 +25,7 @@ from gpuami.cli.command import argument, choice, count, flag, option
 from gpuami.cli.job import Facts
 from gpuami.cli.machine import probe
 from gpuami.cli.measuring import Experiment, Problem, draw_line, panels, with_legend
-from gpuami.cli.measuring.timer import Timed, best_of
-from gpuami.cli.measuring.workloads import SHAPES, generate
+from gpuami.cli.measuring.timing import SHAPES, Timed, best_of, generate
 from gpuami.cli.options import AS_JSON, plot_option
 from gpuami.cli.tables import Listing
 from gpuami.devices import Hardware

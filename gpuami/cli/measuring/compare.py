@@ -23,7 +23,7 @@ from gpuami.api.predict import predict
 from gpuami.cli.command import argument, count, option
 from gpuami.cli.job import Facts, is_table, stem
 from gpuami.cli.measuring import Experiment, Problem, draw_line, panels, with_legend
-from gpuami.cli.measuring.timer import best_of
+from gpuami.cli.measuring.timing import best_of
 from gpuami.cli.options import plot_option
 from gpuami.cli.tables import Listing
 from gpuami.devices import Hardware
