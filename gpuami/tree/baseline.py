@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.columns import factorize_sorted
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
@@ -36,18 +35,12 @@ def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
 
 def blank_baseline(model: Model) -> Baseline:
     """What the trees alone tell."""
-    branches, is_unordered, k = model.trees.branches, ~model.schema.is_ordered, len(model.columns)
-    used: Any = np.zeros(0, np.complex128)
-    if is_unordered[model.columns].any():
-        column = model.trees.branch_columns
-        if (chosen := is_unordered.take(column) & (branches.low == branches.high)).any():
-            values, codes = factorize_sorted(branches.low[chosen])
-            pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
-            at, codes = np.divmod(pairs, len(values))
-            used = as_categories(model.columns.searchsorted(at), values[codes])
-    for ranked, order in model.orders.items():
-        at = np.full(len(order.values), model.columns.searchsorted(ranked))
-        used = np.sort(np.append(used, as_categories(at, order.values)), kind="stable")
+    (_, low, high, _, _), column, k = model.trees.branches, model.trees.branch_columns, len(model.columns)
+    chosen = ~model.schema.is_ordered.take(column) & (low == high)
+    named = [as_categories(column[chosen], low[chosen])]
+    named += [as_categories(np.full(len(order.values), j), order.values) for j, order in model.orders.items()]
+    used = np.unique(np.concatenate(named))
+    used.real = model.columns.searchsorted(used.real)
     shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
     return Baseline(1, shares, deciles, used, np.zeros(k, np.int64), np.zeros(k))
 
@@ -62,27 +55,18 @@ def sample_rows(n_rows: int, most: int) -> NDArray[np.intp]:
 
 def read_columns(matrix: Matrix, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
     """A new array of shape (columns, rows). Both ascend."""
-    if rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
-        cells = read_cells(matrix, slice(rows[0], rows[-1] + 1), columns)
-    elif isinstance(matrix, np.ndarray):
+    if isinstance(matrix, np.ndarray):
         return matrix.T[columns[:, None], rows]
-    elif is_sparse(matrix):  # SciPy would search for each cell
-        cells = read_cells(matrix[rows], slice(None), columns)
-    else:
-        cells = read_cells(matrix, rows[:, None], columns)
-    return np.ascontiguousarray(cells.T)
-
-
-def _sort(cells: NDArray[Any]) -> None:
-    cells.sort(axis=1, kind="stable" if cells.itemsize == 1 else None)  # a radix sort, for bytes
+    if is_sparse(matrix):  # SciPy would search for each cell
+        return read_cells(matrix[rows], slice(None), columns).T.copy()
+    return read_cells(matrix, rows[:, None], columns).T.copy()
 
 
 def find_deciles(cells: NDArray[Any]) -> tuple[Floats, NDArray[np.int64]]:
     """`Baseline.deciles` and the rows in each bin, for `cells` of shape (columns, rows), which it sorts."""
-    _sort(cells)
+    cells.sort(axis=1)
     (k, n), counts = cells.shape, np.zeros((len(cells), N_BINS), np.int64)
-    if np.isnan(cells[:, -1]).any():
-        counts[:, MISSING] = np.isnan(cells).sum(axis=1)
+    counts[:, MISSING] = np.isnan(cells).sum(axis=1)
     present, start = n - counts[:, MISSING, None], n * np.arange(k)[:, None]
     # A bin ends where the values next rise, or where they last did.
     rises = np.ones((k, n), bool)
@@ -114,7 +98,7 @@ def count_categories(
 
     Returns the values that are present, the rows of each, and whether, once `rounded`, it is not `known`.
     """
-    _sort(cells)
+    cells.sort(axis=1)
     n, is_first = cells.shape[1], np.ones(cells.size + 1, bool)
     is_missing, values = np.isnan(cells).ravel(), cells.ravel()
     is_first[1:-1] = (values[1:] != values[:-1]) & ~is_missing[:-1]
@@ -149,8 +133,7 @@ def summarised(model: Model, training: TrainingSet, read: Callable[[Any, Any], N
     for part in pieces(len(columns), BLOCK_CELLS // n):
         cells, at = read(sample, columns[part]), np.arange(part.start, part.stop)
         if len(ordered := at[is_ordered[part]]):
-            numbers = cells if len(ordered) == len(at) else cells[is_ordered[part]]
-            baseline.deciles[ordered], counts[ordered] = find_deciles(numbers)
+            baseline.deciles[ordered], counts[ordered] = find_deciles(cells[is_ordered[part]])
         if len(unordered := at[~is_ordered[part]]):
             values, known = cells[~is_ordered[part]], baseline.categories
             found, sizes, is_other = count_categories(values, unordered, known, counts)
@@ -170,8 +153,6 @@ def trimmed(model: Model, baseline: Baseline | None = None) -> Model:
     """The model with a baseline, and with only the words and other facts that prediction needs."""
     schema, trees, columns = model.schema.only(model.columns), model.trees, model.columns
     baseline = baseline or model.baseline or blank_baseline(model)
-    if not any(schema.vocabularies.values()):
-        return replace(model, schema=schema, baseline=baseline)
     categories, n_others = baseline.categories.copy(), baseline.n_others.copy()
     first, renumbered = baseline.first_category, {}
     for column, words in schema.vocabularies.items():
@@ -184,9 +165,8 @@ def trimmed(model: Model, baseline: Baseline | None = None) -> Model:
                 codes[:], n_others[at] = kept.searchsorted(codes), len(words) - len(codes)
     orders = dict(model.orders)
     for column in orders.keys() & renumbered.keys():
-        orders[column] = orders[column]._replace(
-            values=renumbered.pop(column)[orders[column].values.astype(np.intp)]
-        )
+        codes = orders[column].values.astype(np.intp)
+        orders[column] = orders[column]._replace(values=renumbered.pop(column)[codes])
     if renumbered:
         low, high, owner = trees.branches.low.copy(), trees.branches.high.copy(), trees.branch_columns
         for column, new_codes in renumbered.items():

@@ -33,7 +33,6 @@ def check_model(model: Model) -> None:
     _check_lengths(model.trees)
     _check_settings(model)
     _check_schema(model.schema)
-    _check_meanings(model.schema)
     _check_links(model.trees, model.schema.n_columns)
     _check_orders(model)
     _check_intervals(model.trees, model.schema, list(model.orders))
@@ -114,10 +113,6 @@ def _check_schema(schema: Schema) -> None:
     require(set(schema.vocabularies) == set(text.tolist()), "the vocabularies do not match the text columns")
     for words in schema.vocabularies.values():
         require(is_texts(words) and all(a < b for a, b in pairwise(words)), "a vocabulary is not sorted text")
-
-
-def _check_meanings(schema: Schema) -> None:
-    """What the schema holds beyond kinds, names and vocabularies."""
     d, notation = schema.n_columns, schema.notation
     flags = [getattr(schema, rule) for rule in (*RULES, "reads_nulls")]
     require([type(flag) is bool for flag in flags], "the rules for reading rows are unknown")

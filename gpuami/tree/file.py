@@ -11,7 +11,6 @@ import json
 import os
 import re
 import zipfile
-import zlib
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -66,17 +65,6 @@ _BY_COLUMN += ["allele_frequencies", "orders", "latest"]
 _FIXED_WIDTH = re.compile(r"[<>|](b1|[iu][1248]|f[248]|[US][1-9]\d*|[mM]8\[([1-9]\d*)?[A-Za-z]+\])")
 _DIGEST_LENGTH = 64
 _FIRST_NAME = 30  # where a ZIP archive names its first member
-# What zipfile, json and NumPy raise on bytes or values that make no sense.
-_MALFORMED = (
-    zipfile.BadZipFile,
-    ValueError,
-    TypeError,
-    LookupError,
-    ArithmeticError,
-    EOFError,
-    RuntimeError,
-    zlib.error,
-)
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
@@ -119,13 +107,12 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         # A later format may be sealed differently, so its number is read before the checksum.
         if version <= FORMAT:
             require(_digest(data) == data[-_DIGEST_LENGTH:], "the checksum does not match")
-            Budget.of_host(None).reserve(
-                "the model", 2 * sum(entry.file_size for entry in archive.infolist())
-            )
+            n_bytes = sum(entry.file_size for entry in archive.infolist())
+            Budget.of_host(None).reserve("the model", 2 * n_bytes)
             return _unpack(header, {name: _read(archive, name) for name in archive.namelist()})
     except MemoryError:
         raise
-    except _MALFORMED as error:
+    except Exception as error:  # zipfile, zlib, json and NumPy raise many kinds on bytes that make no sense
         reason = error if type(error) is ValueError else "it is incomplete or malformed"
         raise ValueError(f"{path} is damaged, cut off or edited: {reason}") from error
     raise ValueError(f"{path} has model format {version}, newer than format {FORMAT}: upgrade gpuami")
@@ -139,9 +126,8 @@ def _seal(members: dict[str, bytes]) -> memoryview:
         for name, content in members.items():
             entry = zipfile.ZipInfo(name)  # dated 1980
             entry.create_system, entry.external_attr = 3, 0o644 << 16  # as on Unix, on every system
-            archive.writestr(
-                entry, content, zipfile.ZIP_STORED if name == HEADER else zipfile.ZIP_DEFLATED, 1
-            )
+            method = zipfile.ZIP_STORED if name == HEADER else zipfile.ZIP_DEFLATED
+            archive.writestr(entry, content, method, compresslevel=1)
     data = buffer.getbuffer()
     data[-_DIGEST_LENGTH:] = _digest(data)
     return data

@@ -12,7 +12,7 @@ import numpy as np
 from gpuami.data.schema import RULES, Kind
 from gpuami.devices.idioms import offsets
 from gpuami.tree.baseline import MISSING, OTHER, blank_baseline
-from gpuami.tree.checks import require
+from gpuami.tree.checks import UNEVEN, require
 from gpuami.tree.model import Model
 
 
@@ -42,10 +42,8 @@ def _from_format_1(header: dict[str, Any], members: dict[str, bytes]) -> None:
     totals = np.frombuffer(members["count"], "<i8")[: np.frombuffer(members["n_counts"], "<i4")[0]]
     is_pruned = header["algorithm"] == "ami" and dict(header["params"]).get("prune", True)
     is_weighted = (np.frombuffer(members["class_weight"], "<f8") != 1).any()
-    rare_rows = (
-        10.0 if is_pruned and not is_weighted and totals.max(initial=0) >= 0.95 * totals.sum() else 0.0
-    )
-    rule = {"shrinkage": header["shrinkage"], "rare_rows": rare_rows}
+    has_rare = is_pruned and not is_weighted and totals.max(initial=0) >= 0.95 * totals.sum()
+    rule = {"shrinkage": header["shrinkage"], "rare_rows": 10.0 if has_rare else 0.0}
     header |= {"probabilities": rule, "read_as": 1, "has_gap_shares": False}
     members |= {"adjusted_gain": members["merit"], "step": b"", "effective": b"", "scale": b""}
 
@@ -70,19 +68,14 @@ def _from_format_2(header: dict[str, Any], members: dict[str, bytes]) -> None:
 
 def _number_through(members: dict[str, bytes]) -> None:
     """Each tree numbered its nodes from 0, and ranges were stored as their lengths."""
-    names = "n_nodes", "n_branches", "n_counts", "parent", "missing", "child"
-    n_nodes, n_branches, n_counts, parent, missing, child = (
-        np.frombuffer(members[name], "<i4") for name in names
-    )
-    require(n_nodes.sum() == len(parent) and n_branches.sum() == len(child), "the arrays' lengths disagree")
+    n_nodes, n_branches = (np.frombuffer(members[name], "<i4") for name in ("n_nodes", "n_branches"))
+    links = {name: np.frombuffer(members[name], "<i4") for name in ("parent", "missing", "child")}
+    require(n_nodes.sum() == len(links["parent"]) and n_branches.sum() == len(links["child"]), UNEVEN)
     root = offsets(n_nodes)[:-1].repeat(n_nodes)
-    for name, nodes, roots in (
-        ("parent", parent, root),
-        ("missing", missing, root),
-        ("child", child, root.repeat(n_branches)),
-    ):
+    for name, nodes in links.items():
+        roots = root.repeat(n_branches) if name == "child" else root
         members[name] = np.where(nodes < 0, nodes, nodes + roots).astype("<i4").tobytes()
-    for name, sizes in ("first", n_branches), ("count_first", n_counts):
+    for name, sizes in ("first", n_branches), ("count_first", np.frombuffer(members["n_counts"], "<i4")):
         members[name] = offsets(sizes).astype("<i8").tobytes()
 
 
@@ -92,11 +85,8 @@ def _expand_steps(members: dict[str, bytes]) -> None:
         return
     (starts,) = (step == 0).nonzero()
     sizes = np.diff(starts, append=len(step))
-    for name, dtype, changes in (
-        ("low", "<f8", step >> 2),
-        ("high", "<f8", step >> 2),
-        ("child", "<i4", step.astype(int) % 4 - 1),
-    ):
+    for name, dtype in ("low", "<f8"), ("high", "<f8"), ("child", "<i4"):
+        changes = step.astype(int) % 4 - 1 if name == "child" else step >> 2
         stored, sums = np.frombuffer(members[name], dtype), changes.cumsum(dtype=np.int64)
         whole = stored.repeat(sizes) + (sums - sums[starts].repeat(sizes))
         whole[starts] = stored  # which may be -0

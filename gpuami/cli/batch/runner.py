@@ -70,7 +70,6 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._entries: dict[str, tuple[Any, dict[str, Any]]] = {}
-        self._digests: dict[tuple[int, ...], str] = {}
         with path.open("ab+") as file:  # so that a folder that cannot be written fails before any job
             file.seek(0)
             lines = file.read()
@@ -102,12 +101,8 @@ class Journal:
             if Path(path).is_dir():
                 return _hash([(part.name, self._digest(str(part))) for part in sorted(Path(path).iterdir())])
             if Path(path).is_file():
-                found = Path(path).stat()
-                version = found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-                if version not in self._digests:  # a grid reads one file many times
-                    with Path(path).open("rb") as file:
-                        self._digests[version] = hashlib.file_digest(file, "sha256").hexdigest()
-                return self._digests[version]
+                with Path(path).open("rb") as file:
+                    return hashlib.file_digest(file, "sha256").hexdigest()
         return None
 
 
