@@ -145,7 +145,8 @@ def interactions(
     hardware = Hardware(device, n_jobs, memory_limit)
     schema, columns = open_columns(X, categorical_features, search, hardware, is_scanned=pairs is None)
     covariates, named = [covariates] if isinstance(covariates, str) else covariates, np.empty(0, np.intp)
-    if names_columns(covariates, columns.shape[0]):
+    is_short = isinstance(covariates, list | tuple) and len(covariates) < columns.shape[0]
+    if is_short and all(isinstance(item, str | Integral) for item in covariates):  # columns, not values
         covariates, named = None, np.unique(find_columns(list(covariates), schema, "covariates"))
     pairs = None if pairs is None else find_pairs(pairs, schema)
     y = Target.of(y, columns.shape[0])
@@ -171,12 +172,6 @@ def open_columns(
         return schema, ShardedColumns(table, hardware)
     schema, X = learn_packed(X, categorical, budget := Budget.of_host(hardware.memory_limit))
     return schema, LocalColumns(X, budget, hardware, is_scanned)
-
-
-def names_columns(given: Any, n_rows: int) -> bool:
-    """Whether an argument lists names or positions of columns, and not a value for each row."""
-    is_short = isinstance(given, list | tuple) and len(given) < n_rows
-    return is_short and all(isinstance(item, str | Integral) for item in given)
 
 
 def find_columns(wanted: list[Any], schema: Schema, argument: str) -> NDArray[np.intp]:

@@ -80,9 +80,8 @@ def top_decile_lift(hits: NDArray[np.bool_], risks: NDArray[np.float64], sample_
     A leaf's rows tie, so the leaf in which that tenth ends counts in proportion, whatever the rows' order.
     """
     ranks = np.unique(-risks, return_inverse=True)[1]
-    rows, found = (
-        np.r_[0, np.bincount(ranks, sample_weight * among).cumsum()] for among in (np.ones(len(hits)), hits)
-    )
+    rows = np.r_[0, np.bincount(ranks, sample_weight * np.ones(len(hits))).cumsum()]
+    found = np.r_[0, np.bincount(ranks, sample_weight * hits).cumsum()]
     return float(10 * np.interp(rows[-1] / 10, rows, found) / found[-1])
 
 

@@ -1,6 +1,7 @@
 """The feature selector."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import narwhals
@@ -21,13 +22,15 @@ from gpuami.data.sparse import check_sparse
 from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import is_sparse
 from gpuami.estimators.base import TableEstimator
+from gpuami.estimators.hyperparameters import Shared
 from gpuami.scoring.selection import select_features
 from gpuami.scoring.targets import with_weights
 
 SELECTING = "k", "fdr", "method", "test", "missing", "average_method", "categorical_features", "max_bins"
 
 
-class AMISelector(SelectorMixin, TableEstimator):
+@dataclass(eq=False, repr=False)
+class AMISelector(Shared, SelectorMixin, TableEstimator):
     """Keeps the columns that tell about the target: all that beat chance, the best few, or a panel.
 
     Args:
@@ -57,23 +60,14 @@ class AMISelector(SelectorMixin, TableEstimator):
         order_: The kept columns' positions, the first choice first.
     """
 
-    def __init__(
-        self,
-        k: int | str | None = None,
-        fdr: float | None = 0.05,
-        *,
-        method: str = "marginal",
-        test: str = "any",
-        missing: str = "value",
-        average_method: str = "arithmetic",
-        categorical_features: Any = "auto",
-        max_bins: int | None = None,
-        layer: str | None = None,
-        device: str = "auto",
-        n_jobs: int | None = None,
-        memory_limit: int | str | None = None,
-    ) -> None:
-        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
+    k: int | str | None = None
+    fdr: float | None = 0.05
+    _: KW_ONLY
+    method: str = "marginal"
+    test: str = "any"
+    missing: str = "value"
+    average_method: str = "arithmetic"
+    layer: str | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -88,9 +82,8 @@ class AMISelector(SelectorMixin, TableEstimator):
         self._warn_of_column(y)
         X, y = with_layer(X, self.layer), with_weights(X, y, *weights)
         settings = {name: getattr(self, name) for name in SELECTING}
-        found = select_features(
-            X, y, strata=strata, hardware=self._hardware(), examiner=examine_anywhere, **settings
-        )
+        settings |= {"strata": strata, "hardware": self._hardware(), "examiner": examine_anywhere}
+        found = select_features(X, y, **settings)
         self.scores_, self.support_, self.order_ = found.scores, found.support, found.order
         self.pvalues_, self.qvalues_, self.directions_ = found.pvalues, found.qvalues, found.directions
         self._note_columns(found.schema)

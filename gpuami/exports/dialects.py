@@ -76,7 +76,7 @@ class Dialect:
         padded_text: Like `text`, but keeps the spaces that pad a CHAR(n), if `text` drops them.
         trim: The text {0} without the characters {1} at its ends.
         spaces: The characters that are trimmed from a category.
-        character_codes: Text from a list of code points, {0}, if the database can make it so.
+        spaces_literal: Those characters in SQL, where `string` will not do for them.
         fail: Raises an error that shows the text {0}, unless that is NULL.
         is_untyped: Whether, as in SQLite, a column can hold any type and a cast never fails.
         casts_booleans: Whether a boolean can be cast to a double.
@@ -100,16 +100,11 @@ class Dialect:
     padded_text: str | None = None
     trim: str = "TRIM({0}, {1})"
     spaces: str = " \t\n\r\xa0"
-    character_codes: str | None = None
+    spaces_literal: str | None = None
     fail: str = "CAST({0} AS INTEGER)"
     is_untyped: bool = False
     casts_booleans: bool = True
     ignores_case: bool = True
-
-    @property
-    def spaces_literal(self) -> str:
-        codes = ", ".join(str(ord(space)) for space in self.spaces)
-        return self.character_codes.format(codes) if self.character_codes else self.string(self.spaces)
 
     def name(self, name: str) -> str:
         from sqlglot import exp
@@ -171,7 +166,7 @@ _DIALECTS = {
         without_nan="{0}",
         is_float32=None,
         spaces=Dialect.spaces,
-        character_codes="CHAR({0})",
+        spaces_literal=f"CHAR({', '.join(str(ord(space)) for space in Dialect.spaces)})",
     ),
     "duckdb": Dialect(
         "duckdb",

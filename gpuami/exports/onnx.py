@@ -78,11 +78,12 @@ class _Graph:
         self.constants.append(self.tensor(value, name))
         return name
 
+    def _declared(self, name: str, dtype: Any, shape: list[Any]) -> Any:
+        return self.helper.make_tensor_value_info(name, self._type(np.dtype(dtype)), shape)
+
     def input(self, name: str, dtype: Any, width: int) -> str:
         name = self._new_name(name)
-        self.inputs.append(
-            self.helper.make_tensor_value_info(name, self._type(np.dtype(dtype)), ["n", width])
-        )
+        self.inputs.append(self._declared(name, dtype, ["n", width]))
         return name
 
     def add(self, operator: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> str:
@@ -101,10 +102,7 @@ class _Graph:
 
     def finish(self, *types: tuple[Any, list[Any]]) -> "ModelProto":
         """The model, given the dtype and shape of each of `OUTPUTS`."""
-        outputs = [
-            self.helper.make_tensor_value_info(name, self._type(np.dtype(dtype)), shape)
-            for name, (dtype, shape) in zip(OUTPUTS, types, strict=True)
-        ]
+        outputs = [self._declared(name, *kind) for name, kind in zip(OUTPUTS, types, strict=True)]
         graph = self.helper.make_graph(self.nodes, "gpuami", self.inputs, outputs, self.constants)
         opsets = [self.helper.make_opsetid(*opset) for opset in OPSETS.items()]
         return self.helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="gpuami")
@@ -137,18 +135,16 @@ def _read(graph: _Graph, model: Model, used: list[int]) -> tuple[str, np.ndarray
             column = graph.add("Gather", order.ranks_of(values) if order else values, found)
         column = graph.cast(column, np.float64)
         for number in np.array(missing_numbers(schema, position), f"float{bits[position]}").tolist():
-            column = graph.add(
-                "Where", graph.add("Equal", column, np.array(number)), np.array(np.nan), column
-            )
+            is_marker = graph.add("Equal", column, np.array(number))
+            column = graph.add("Where", is_marker, np.array(np.nan), column)
         if order and position not in schema.vocabularies:
-            (tree, ranks), own = lookup_tree(position, order), np.array([position])
-            ends = _route(graph, column, tree, schema, bits, own)
-            column = graph.add("Gather", ranks, ends)
+            tree, ranks = lookup_tree(position, order)
+            column = graph.add("Gather", ranks, _route(graph, column, tree, schema, bits, [position]))
         numbers.append(graph.cast(column, np.float64))
     return graph.add("Concat", *numbers, axis=1), bits
 
 
-def _route(graph: _Graph, features: str, trees: Trees, schema: Schema, bits: Any, used: np.ndarray) -> str:
+def _route(graph: _Graph, features: str, trees: Trees, schema: Schema, bits: Any, used: Any) -> str:
     """The node at which each row ends in each tree, shape (n, n_trees)."""
     trees = replace(trees, branches=branches_for(trees, schema, bits))
     ends = graph.add("ai.onnx.ml.TreeEnsembleRegressor", features, **_ensemble(trees, used))
@@ -230,7 +226,7 @@ def _ensemble(trees: Trees, used: NDArray[Any]) -> dict[str, Any]:
     own, is_test, number = listed % n, listed < n, np.zeros(2 * n, int)
     number[listed] = np.arange(len(listed)) - tree[own].searchsorted(tree[own])
     of_tests = {
-        "nodes_featureids": used.searchsorted(trees.column[node]),
+        "nodes_featureids": np.searchsorted(used, trees.column[node]),
         "nodes_truenodeids": number[np.where(up, at + up, outcome)],
         "nodes_falsenodeids": number[np.where(down, at - down, outcome[at - 1])],
         "nodes_missing_value_tracks_true": 1 * (for_missing[node] >= at),

@@ -62,9 +62,8 @@ class SqlColumn:
 
     def stop_test(self, conditions: list[Condition], last: Condition) -> str | None:
         """The test for rows that stop at a split, once every child but `last` has been ruled out."""
-        lows, highs = zip(
-            *sorted(pair for c in conditions for pair in c.intervals) or [(0.0, 0.0)], strict=True
-        )
+        intervals = sorted(pair for condition in conditions for pair in condition.intervals)
+        lows, highs = zip(*intervals or [(0.0, 0.0)], strict=True)
         has_gaps = [(lows[0], highs[-1])] != ANY_VALUE or tuple(map(below, lows[1:])) != highs[:-1]
         if has_gaps:
             return f"NOT COALESCE({self.test(last)}, FALSE)"
@@ -115,9 +114,7 @@ class NumberColumn(SqlColumn):
         if not self._may_be_narrower:
             return self._among(points) + terms
         # A float32 matches the category that rounds to it, and a range that holds its shortest decimal.
-        included = (
-            {value for value in map(_float32, points) if math.isfinite(value)} - points - self._ambiguous
-        )
+        included = set(filter(math.isfinite, map(_float32, points))) - points - self._ambiguous
         if self.dialect.is_untyped or not self._is_float32:
             # The type is unknown, but a value as long as 0.10000000149011612 must have been a float32.
             points |= {value for value in included if len(Decimal(value).as_tuple().digits) > 11}
@@ -194,13 +191,13 @@ class TextColumn(SqlColumn):
         for word in self.schema.notation.markers:
             self.value = f"NULLIF({self.value}, {dialect.string(word)})"
         self._doubles = Counter(float(key) for key in self._known.by_meaning if isinstance(key, Decimal))
-        self._trimmed = dialect.trim.format(self.value, dialect.spaces_literal)
+        spaces = dialect.spaces_literal or dialect.string(dialect.spaces)
+        self._trimmed = dialect.trim.format(self.value, spaces)
 
     @property
     def is_missing(self) -> str:
-        return _any_of(
-            [super().is_missing, *_among(self._trimmed, map(self.dialect.string, sorted(self._known.gaps)))]
-        )
+        gaps = map(self.dialect.string, sorted(self._known.gaps))
+        return _any_of([super().is_missing, *_among(self._trimmed, gaps)])
 
     def _terms(self, condition: Condition) -> list[str]:
         dialect, known, text = self.dialect, self._known, self._trimmed
@@ -238,9 +235,8 @@ def tested_columns(model: Model, dialect: Dialect) -> dict[int, SqlColumn]:
     for j, low, high in zip(model.trees.branch_columns.tolist(), lows.tolist(), highs.tolist(), strict=True):
         found[j].append((low, high))
     by_kind = {Kind.DATE: DateColumn, Kind.TEXT: TextColumn}
-    kinds = {
-        j: RankColumn if j in model.orders else by_kind.get(schema.kinds[j], NumberColumn) for j in found
-    }
+    kinds = {j: by_kind.get(schema.kinds[j], NumberColumn) for j in found}
+    kinds |= dict.fromkeys(model.orders, RankColumn)
     return {j: kinds[j](dialect, schema, j, intervals) for j, intervals in found.items()}
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,42 +27,32 @@ from gpuami.rules.common import LEAF
 from gpuami.tree.model import Model
 
 Limit = int | None
+Heading = tuple[int | None, int, int, str]
 _FEW_CHILDREN = 8  # if not all of a node's children fit, at most this many of the largest are shown
 _MAX_INDENT = 32  # deeper lines state their depth instead, so that the text does not grow quadratically
 _TOP_COLUMNS = 10
 MOST_LISTED = 20  # values of a set
 
 
-class Heading(NamedTuple):
-    """A line of a tree's outline.
-
-    Attributes:
-        node: None for a note on the nodes that are left out.
-        parent: A position in the outline; -1 for the root.
-        title: The note, or the test that leads to the node.
-    """
-
-    node: int | None
-    parent: int
-    depth: int
-    title: str
-
-
 def outline(model: Model, max_depth: Limit, max_nodes: Limit, *cut: Limit) -> Iterator[Heading]:
-    """Depth first, with the limits of `Condition.describe` in `cut`. The largest nodes open first."""
+    """Each line's node, the line of its parent, its depth, and the test that leads to it; depth first.
+
+    The largest nodes open first. A line with no node has a note on those that are left out. `cut` has the
+    limits of `Condition.describe`.
+    """
     for name, limit, least in (("max_depth", max_depth, 0), ("max_nodes", max_nodes, 1)):
         if limit is not None and not (isinstance(limit, Integral) and limit >= least):
             raise ValueError(f"{name} must be None or a whole number of at least {least}, not {limit!r}")
     shown, leaves = _shown(model.tree, max_depth, max_nodes), leaves_below(model.tree)
-    pending, position = [Heading(0, -1, 0, "all rows")], 0
+    pending, position = list[Heading]([(0, -1, 0, "all rows")]), 0
     while pending:
-        yield (heading := pending.pop())
-        tests = {} if heading.node is None else child_texts(model, heading.node, *cut)
-        place, position = (position, heading.depth + 1), position + 1
+        yield pending[-1]
+        node, _, depth, _ = pending.pop()
+        tests = {} if node is None else child_texts(model, node, *cut)
         if hidden := sum(leaves[child] for child in tests if child not in shown):
-            pending.append(Heading(None, *place, f"... {counted(hidden, 'more leaf', 'more leaves')}"))
-        for child in filter(shown.__contains__, reversed(tests)):
-            pending.append(Heading(child, *place, tests[child]))
+            pending.append((None, position, depth + 1, f"... {counted(hidden, 'more leaf', 'more leaves')}"))
+        pending += [(child, position, depth + 1, tests[child]) for child in reversed(tests) if child in shown]
+        position += 1
 
 
 def _shown(tree: Trees, max_depth: Limit, max_nodes: Limit) -> range | set[int]:
@@ -133,10 +123,6 @@ class NodeTexts:
         rate += f" of {counted(support, 'row')}"
         return (rate if self.positive is None else f"{self.positive}: {rate}") + self.weights_note(node)
 
-    def caption(self, node: int) -> str:
-        """The summary, after the predicted class unless it names the `positive` one."""
-        return f"{self.labels[node]}: " * (self.positive is None) + self.summary(node)
-
 
 def to_text(
     model: Model,
@@ -156,7 +142,7 @@ def to_text(
     if model.algorithm == "forest":
         return _forest_summary(model)
     headings, texts = list(outline(model, max_depth, None, max_values)), NodeTexts(model, positive=positive)
-    last_child = {heading.parent: position for position, heading in enumerate(headings)}
+    last_child = {parent: position for position, (_, parent, _, _) in enumerate(headings)}
     lines, margins = [], list[str]()  # for each heading, what starts its children's lines
     for position, (node, parent, depth, title) in enumerate(headings):
         start = margin = ""
@@ -171,7 +157,8 @@ def to_text(
         elif model.tree.column[node] == LEAF:
             lines.append(f"{start}{title} -> {texts.labels[node]}  ({texts.summary(node)})")
         else:
-            lines.append(f"{start}{title}  ({texts.caption(node)})")
+            label = f"{texts.labels[node]}: " * (texts.positive is None)
+            lines.append(f"{start}{title}  ({label}{texts.summary(node)})")
     return "\n".join(lines)
 
 
@@ -238,11 +225,7 @@ def to_rules(model: Model, *, feature_names: Iterable[Any] | None = None) -> str
 
 
 def explain(
-    model: Model,
-    nodes: ArrayLike,
-    missing: ArrayLike | None = None,
-    *,
-    feature_names: Iterable[Any] | None = None,
+    model: Model, nodes: ArrayLike, missing: Any = None, *, feature_names: Iterable[Any] | None = None
 ) -> list[list[str]]:
     """For each row, the tests that it passed from the root down, given the node where it ended.
 

@@ -174,9 +174,8 @@ def child_conditions(tree: Trees, schema: Schema, node: int) -> dict[int, Condit
     is_boolean = int(schema.kinds[column]) == Kind.BOOLEAN
     intervals: dict[int, list[Interval]] = {child: [] for child in children}
     first, *arrays, missing = tree.branches
-    for low, high, child in zip(
-        *(each[first[node] : first[node + 1]].tolist() for each in arrays), strict=True
-    ):
+    own = (each[first[node] : first[node + 1]].tolist() for each in arrays)
+    for low, high, child in zip(*own, strict=True):
         if is_boolean and [(low, high)] != ANY_VALUE:  # "= True" says more than "> 0.5"
             intervals[child] += [(value, value) for value in (0.0, 1.0) if low <= value <= high]
         else:

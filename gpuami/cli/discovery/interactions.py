@@ -8,10 +8,11 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from platformdirs import user_cache_path
 
 from gpuami.api.pairs import find_pairs, open_columns
 from gpuami.cli.command import INPUT, count, option, output_file
@@ -28,9 +29,6 @@ from gpuami.scoring.pairs.interactions import Progress, Query, find_interactions
 from gpuami.scoring.pairs.scan import is_checkpoint
 from gpuami.scoring.pairs.screen import MOST_VALUES
 from gpuami.scoring.pairs.study import Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ALPHA = 0.05
 GENOTYPE_CLUMP = 0.5
@@ -121,15 +119,10 @@ class InteractionsCommand(DiscoveryJob):
         if self.output not in (None, "-") and not Path(self.output).absolute().is_relative_to("/dev"):
             path = Path(f"{self.output}.resume")
         else:
-            from platformdirs import user_cache_path
-
             settings = self.reading, self.top, self.omit_missing, self.max_bins, self.clump
             job = repr((str(Path(self.data).absolute()), settings))
-            path = (
-                user_cache_path("gpuami")
-                / "scans"
-                / f"{hashlib.sha256(job.encode()).hexdigest()[:16]}.resume"
-            )
+            name = hashlib.sha256(job.encode()).hexdigest()[:16]
+            path = user_cache_path("gpuami") / "scans" / f"{name}.resume"
             with suppress(OSError):
                 path.parent.mkdir(parents=True, exist_ok=True)
         if os.access(path.parent, os.W_OK):
@@ -180,8 +173,8 @@ def with_variants(table: dict[str, NDArray[Any]], data: Dataset) -> dict[str, An
     return cells
 
 
-def draw_rates(study: Study, schema: Schema, pair: list[int]) -> "Figure":
-    """Of more than two classes, it shows the one whose share differs most between the cells."""
+def draw_rates(study: Study, schema: Schema, pair: list[int]) -> Any:
+    """A figure. Of more than two classes, it shows the one whose share differs most between the cells."""
     variables = study.variables(pair)
     first, second = (variables[column] for column in pair)
     present = (first.groups >= 0) & (second.groups >= 0)

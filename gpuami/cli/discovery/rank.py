@@ -1,6 +1,5 @@
 """`gpuami rank`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -51,12 +50,10 @@ class RankCommand(WeightedJob, DiscoveryJob):
     )
     scoring: dict[str, Any] = scoring_options("criterion", "average_method", "max_bins")
 
-    @property
-    def is_tested(self) -> bool:
-        return bool(self.per_class or self.strata or self.fdr or self.select or self.test)
-
     def check(self) -> None:
         super().check()
+        self.is_tested = bool(self.per_class or self.strata or self.fdr or self.select or self.test)
+        self.usual_fdr = USUAL_FDR if self.fdr in (None, 1) else self.fdr  # for pictures and warnings
         if self.fdr is not None and self.select is not None:
             raise ValueError("give --fdr or --select, not both")
         if self.fdr is not None and not 0 < self.fdr <= 1:
@@ -68,6 +65,7 @@ class RankCommand(WeightedJob, DiscoveryJob):
 
     def work(self) -> Facts:
         data = self.read()
+        self.examiner = partial(examine_anywhere, on_cluster=self.scheduler is not None)
         self.progress("Scoring", None)
         is_manhattan = self.plot is not None and data.positions is not None and not self.per_class
         target, names = self.target_of(data), np.array(data.names, object)
@@ -107,10 +105,6 @@ class RankCommand(WeightedJob, DiscoveryJob):
         ranking.warn_if_too_few_rows(self.usual_fdr)
         return ranking
 
-    @property
-    def examiner(self) -> Callable[..., Ranking]:
-        return partial(examine_anywhere, on_cluster=self.scheduler is not None)
-
     def _select(self, data: Dataset, target: Target, ranking: Ranking) -> NDArray[np.intp]:
         """As `AMISelector` chooses, for prediction. The scores to list become those that it went by."""
         settings = {name: value for name, value in self.scoring.items() if name != "criterion"}
@@ -139,11 +133,6 @@ class RankCommand(WeightedJob, DiscoveryJob):
             table |= {"allele": data.alleles[columns, 0], "other_allele": data.alleles[columns, 1]}
         table |= {name: table.pop(name) for name in ("pattern", *FIGURES) if name in table}  # these go last
         return table
-
-    @property
-    def usual_fdr(self) -> float:
-        """The rate at which pictures and warnings count discoveries."""
-        return USUAL_FDR if self.fdr in (None, 1) else self.fdr
 
     def _chart(self, ranking: Ranking, data: Dataset, listed: list[Any], is_manhattan: bool) -> Any:
         names, auc, bars, scores = np.array(data.names, object), ranking.findings.get("auc"), [], []

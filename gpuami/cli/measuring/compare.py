@@ -44,8 +44,6 @@ _NO_TABLE = re.compile(
     r"(\.|readme|licen[cs]e).*|.*\.(json|toml|md|html|names|png|svg|pdf|gpuami|bim|fam)", re.IGNORECASE
 )
 
-_warm: set[tuple[Any, ...]] = set()  # what this process has fitted before, and so has compiled code for
-
 
 def _sizes(text: str) -> list[int]:
     if not re.fullmatch(r" *[1-9][0-9]* *(, *[1-9][0-9]* *)*", text):
@@ -117,8 +115,7 @@ def run_trials(
         training, found = problem.part(order[:size]), {}
         # The first to fit finds the caches cold, so they take turns.
         for algorithm in np.roll(list(ALGORITHMS), run).tolist():
-            fits = 1 if (name, algorithm, hardware) in _warm else 2
-            _warm.add((name, algorithm, hardware))
+            fits = 1 if trials else 2  # a process may have yet to load this table's kernels
             seconds, model = best_of(partial(training.fit, algorithm, hardware), fits, fits)
             # Predicting every row is quicker than copying out those to test on.
             right = predict(model, problem.matrix, hardware, drift=False) == problem.labels
@@ -191,10 +188,7 @@ def differences(trials: pd.DataFrame) -> pd.DataFrame:
     levels = [gaps, by_run]
     if trials["table"].nunique() > 1:
         levels.append(by_run.groupby(key, sort=False, as_index=False)["gap"].mean().assign(table=ALL))
-    found = pd.concat(
-        level.groupby(key, sort=False, as_index=False)["gap"].agg(["mean", "var", "count"])
-        for level in levels
-    )
+    found = pd.concat(levels).groupby(key, sort=False, as_index=False)["gap"].agg(["mean", "var", "count"])
     return found[key].assign(difference=found["mean"], margin=margin(found["var"], found["count"]))
 
 
@@ -205,18 +199,16 @@ def by_algorithm(frame: pd.DataFrame, index: list[str], figure: str) -> pd.DataF
 def listings(trials: pd.DataFrame) -> Iterator[Listing]:
     """Accuracy, variance, size, time, paired differences, and a tally of the paper's claims."""
     summary, gaps = cells(trials), differences(trials)
-    accuracy, variance, leaves, seconds = (
-        by_algorithm(summary, CELL, figure) for figure in ("accuracy", "variance", "leaves", "seconds")
-    )
+    measured = "accuracy", "variance", "leaves", "seconds"
+    accuracy, variance, leaves, seconds = (by_algorithm(summary, CELL, figure) for figure in measured)
     yield figures("Accuracy, in percent", accuracy * 100, ".2f", each_size=True)
     yield figures("Variance of accuracy over runs, in points squared", variance * 1e4, ".2f", each_size=True)
     yield figures("Leaves, mean over sizes", leaves, ",.1f")
     yield figures("Training time in ms: median over runs, mean over sizes", seconds * 1000, ",.2f")
     for leader in LEADERS:
         own = gaps.query("algorithm == @leader and rows == @ALL").groupby("table", sort=False)
-        rows = [
-            [name, *map("{:+z.2f} ± {:.2f}".format, 100 * g.difference, 100 * g.margin)] for name, g in own
-        ]
+        spell = "{:+z.2f} ± {:.2f}".format
+        rows = [[name, *map(spell, 100 * gap.difference, 100 * gap.margin)] for name, gap in own]
         title = f"{ALGORITHMS[leader]}'s lead in accuracy over each rival, in points, with 95% intervals"
         header = ["Table", *(ALGORITHMS[rival] for rival in ALGORITHMS if rival != leader)]
         yield Listing.of_rows(header, rows, title, n_labels=1)
@@ -252,9 +244,8 @@ def tally(gaps: pd.DataFrame, variance: pd.DataFrame, seconds: pd.DataFrame) -> 
             "Time, as a multiple": f"{seconds['aid3'].sum() / seconds[rival].sum():.2f}",
         }
     rows = pd.DataFrame(columns).reset_index().values.tolist()
-    return Listing.of_rows(
-        ["", *columns], rows, "AID3 against each rival; a cell is a table at one size", n_labels=1
-    )
+    title = "AID3 against each rival; a cell is a table at one size"
+    return Listing.of_rows(["", *columns], rows, title, n_labels=1)
 
 
 def learning_curves(cells: pd.DataFrame) -> Any:
