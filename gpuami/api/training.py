@@ -83,11 +83,6 @@ def train(
 
 def _as_json(value: Any) -> Any:
     """A setting with NumPy's types, tuples and the like as Python's lists and numbers."""
-    if isinstance(value, str | None | int):
-        return value
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         return value.tolist()
-    if not isinstance(value, Iterable):
-        return value
-    items = list(value)
-    return items if set(map(type, items)) <= {str, int, bool} else list(map(_as_json, items))
+    return list(map(_as_json, value)) if isinstance(value, Iterable) and not isinstance(value, str) else value

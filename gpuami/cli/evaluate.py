@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuami.api.predict import predict_proba
 from gpuami.api.scoring import examine_anywhere
 from gpuami.cli.command import INPUT, bundle, count, option
-from gpuami.cli.discovery import METHOD
+from gpuami.cli.discovery.rank import METHOD
 from gpuami.cli.job import Dataset, Facts, WeightedJob
 from gpuami.cli.options import AS_JSON, SCHEDULER, format_of, plot_option
 from gpuami.cli.predict import PredictionJob
@@ -34,18 +34,9 @@ MOST_CLASSES_PRINTED = 30
 MOST_CLASSES_COUNTED = 2000  # the confusion matrix grows with their square
 # The labels; for each model, its test rows' classes, probabilities, frequencies and weights; and facts.
 Tested = tuple[list[str], list[tuple[Any, ...]], Facts]
-TITLES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "lift": "Lift",
-    "roc_auc": "ROC-AUC",
-    "average_precision": "Average precision",
-    "top_decile_lift": "Top-decile lift",
-    "brier_score": "Brier score",
-    "log_loss": "Log loss",
-}
+_METRICS = ["Accuracy", "Balanced accuracy", "Precision", "Recall", "Lift", "ROC-AUC", "Average precision"]
+_METRICS += ["Top-decile lift", "Brier score", "Log loss"]
+TITLES = {title.lower().replace(" ", "_").replace("-", "_"): title for title in _METRICS}  # by their keys
 
 
 class EvaluateCommand(WeightedJob, PredictionJob):

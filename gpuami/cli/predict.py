@@ -206,8 +206,6 @@ class PredictCommand(PredictionJob):
         if n_rows and model.algorithm == "forest":
             shares = predict_proba(model, X, self.hardware, drift=tally)
             classes = self.decide(shares, self._positive)
-            if not self.proba:
-                outcome, classes = classes, np.arange(len(labels))
         elif n_rows:
             ends, is_missing = stops(model, X, self.hardware, drift=tally).T
             occurs = np.bincount(keys := 2 * ends.astype(np.intp) + is_missing) > 0

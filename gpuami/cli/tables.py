@@ -50,14 +50,10 @@ def csv_cell(text: str) -> str:
 
 
 def csv_cells(column: Any) -> list[str]:
-    """There may be millions, so a column of numbers or of plain text is converted in one go."""
-    types = set(map(type, cells := _cells(column)))
-    if types <= {int, float, bool}:
+    """There may be millions, so a column of numbers is converted in one go."""
+    if set(map(type, cells := _cells(column))) <= {int, float, bool}:
         return list(map(repr, cells))
-    texts = cells if types == {str} else list(map(_text, cells))
-    joined = "\0" + "\0".join(texts)
-    is_plain = not _NEEDS_QUOTES.search(joined) and not re.search(r"\0\s*[=+\-@]", joined)
-    return texts if is_plain else list(map(csv_cell, texts))
+    return [csv_cell(cell if type(cell) is str else _text(cell)) for cell in cells]
 
 
 def _json_cells(column: Any) -> list[str]:

@@ -78,10 +78,9 @@ def ranking_chart(
 
 def confusion_chart(labels: Iterable[Any], counts: ArrayLike) -> "Figure":
     """`counts[i, j]` rows of class i were predicted as j. Shading by row keeps rare classes visible."""
-    names, cells = _texts(labels), np.asarray(counts)
+    names, cells = list(labels), np.asarray(counts)
     shares = cells / np.maximum(cells.sum(axis=-1, keepdims=True), 1)
-    ax = _grid(names, names, shares, "Share of the true class", (0, 1))
-    _annotate(ax, cells, "{:,}")
+    ax = _grid(names, names, shares, "Share of the true class", (0, 1), lambda at: f"{cells[at]:,}")
     ax.set(xlabel="Predicted class", ylabel="True class")
     return ax.figure
 
@@ -93,18 +92,15 @@ def heat_map(
     cells = np.asarray(values, float)
     finite = cells[np.isfinite(cells)]
     limits = finite.min(initial=0), finite.max(initial=0) or 1
-    ax = _grid(_texts(row_names), _texts(column_names), cells, score_name, limits)
-    _annotate(ax, cells, "{:z.2f}")
-    return ax.figure
+    return _grid(row_names, column_names, cells, score_name, limits, lambda at: f"{cells[at]:z.2f}").figure
 
 
 def rates_chart(axes: dict[str, list[str]], rates: NDArray[Any], counts: NDArray[Any], name: str) -> "Figure":
     """A rate or a mean for each cell of two columns' table, with its rows. `axes` has each one's groups."""
     (first, rows), (second, columns) = axes.items()
     known = rates[counts > 0] if counts.any() else np.zeros(1)
-    ax = _grid(_texts(rows), _texts(columns), rates, name, (known.min(), known.max()))
     texts = [f"{rate:z.3g}\nn={n:,}" if n else "-" for rate, n in zip(rates.flat, counts.flat, strict=True)]
-    _annotate(ax, np.reshape(texts, rates.shape), "{}")
+    ax = _grid(rows, columns, rates, name, (known.min(), known.max()), np.reshape(texts, rates.shape).item)
     ax.set_ylabel(printable(first, MAX_TEXT), **LITERAL)
     ax.set_xlabel(printable(second, MAX_TEXT), **LITERAL)
     return ax.figure
@@ -138,9 +134,9 @@ def _inches(texts: list[str]) -> float:
     return _INCHES_PER_CHARACTER * max(map(len, texts))
 
 
-def _grid(
-    rows: list[str], columns: list[str], shades: NDArray[Any], shade_name: str, limits: tuple[float, float]
-) -> Any:
+def _grid(rows: Any, columns: Any, shades: NDArray[Any], shade_name: str, limits: Any, text_at: Any) -> Any:
+    """Axes of named rows and columns, whose cells show `text_at((row, column))` if there is room."""
+    rows, columns = _texts(rows), _texts(columns)
     if shades.shape != (len(rows), len(columns)) or not shades.size:
         raise ValueError(f"expected a matrix of shape {len(rows), len(columns)}, but got {shades.shape}")
     height, width = (min(max(0.55 * length, 2.6), 10) for length in shades.shape)
@@ -157,17 +153,12 @@ def _grid(
     ax.tick_params(length=0)
     ax.spines[:].set(color=LINE, visible=True)
     bar.ax.spines[:].set_color(LINE)
-    return ax
-
-
-def _annotate(ax: "Axes", cells: NDArray[Any], pattern: str) -> None:
-    if max(cells.shape) <= _MAX_ANNOTATED:
-        image: Any = ax.images[0]
-        is_dark = np.ma.filled(image.norm(image.get_array()), 0) > 0.55
-        for (row, column), cell in np.ndenumerate(cells):
-            text, colour = pattern.format(cell), PAPER if is_dark[row, column] else INK
+    if max(shades.shape) <= _MAX_ANNOTATED:
+        for (row, column), is_dark in np.ndenumerate(np.ma.filled(image.norm(image.get_array()), 0) > 0.55):
+            text, colour = text_at((row, column)), PAPER if is_dark else INK
             size = min(9, 54 / max(map(len, text.splitlines())))
             ax.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+    return ax
 
 
 def association_chart(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuami.data.columns import factorize_sorted
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import Matcher
 from gpuami.devices.base import Matrix, is_sparse
@@ -36,10 +37,12 @@ def as_categories(columns: NDArray[Any], values: NDArray[Any]) -> Categories:
 def blank_baseline(model: Model) -> Baseline:
     """What the trees alone tell."""
     (_, low, high, _, _), column, k = model.trees.branches, model.trees.branch_columns, len(model.columns)
-    chosen = ~model.schema.is_ordered.take(column) & (low == high)
-    named = [as_categories(column[chosen], low[chosen])]
-    named += [as_categories(np.full(len(order.values), j), order.values) for j, order in model.orders.items()]
-    used = np.unique(np.concatenate(named))
+    named = [as_categories(np.full(len(order.values), j), order.values) for j, order in model.orders.items()]
+    if (chosen := ~model.schema.is_ordered.take(column) & (low == high)).any():
+        values, codes = factorize_sorted(low[chosen])  # sorting all of a forest's would be slow
+        pairs, _ = factorize_sorted(column[chosen] * np.int64(len(values)) + codes)
+        named.append(as_categories(pairs // len(values), values[pairs % len(values)]))
+    used = np.sort(np.concatenate([np.zeros(0, np.complex128), *named]), kind="stable")
     used.real = model.columns.searchsorted(used.real)
     shares, deciles = np.full((k, N_BINS), np.nan, np.float16), np.zeros((k, DECILES - 1))
     return Baseline(1, shares, deciles, used, np.zeros(k, np.int64), np.zeros(k))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from gpuami.cli.batch import run_item
 from gpuami.cli.batch.plan import plan
-from gpuami.cli.batch.runner import run_item
 
 PIPELINE = """
 [defaults]

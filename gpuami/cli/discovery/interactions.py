@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 from gpuami.api.pairs import find_pairs, open_columns
 from gpuami.cli.command import INPUT, count, option, output_file
-from gpuami.cli.discovery import X_NAMES, DiscoveryJob
+from gpuami.cli.discovery.rank import X_NAMES, DiscoveryJob
 from gpuami.cli.job import Dataset, Facts
 from gpuami.cli.options import columns_option, plot_option
 from gpuami.cli.tables import csv_cell
@@ -25,7 +25,7 @@ from gpuami.data.phrases import counted, listed
 from gpuami.data.schema import Schema
 from gpuami.exports.charts import rates_chart, save_figure
 from gpuami.files.options import ReadOptions
-from gpuami.scoring.pairs.interactions import Progress, Query, find_interactions
+from gpuami.scoring.pairs.interactions import Query, find_interactions
 from gpuami.scoring.pairs.scan import is_checkpoint
 from gpuami.scoring.pairs.screen import MOST_VALUES
 from gpuami.scoring.pairs.study import Study
@@ -65,6 +65,7 @@ class InteractionsCommand(DiscoveryJob):
     checkpoint: str | None = output_file(
         "--checkpoint", "Where the scan saves its state. [default: -o's name with .resume, or in the cache]"
     )
+    _noted: float | None = None  # the time of the last note of progress
 
     def check(self) -> None:
         super().check()
@@ -78,7 +79,7 @@ class InteractionsCommand(DiscoveryJob):
         if clump is None and is_scanned and data.alleles is not None:
             clump = GENOTYPE_CLUMP
         checkpoint, names = self._checkpoint() if is_scanned else None, np.array(data.names, object)
-        search = Query(self.top, self.missing_of(data), self.max_bins, clump, checkpoint, self._reporter())
+        search = Query(self.top, self.missing_of(data), self.max_bins, clump, checkpoint, self._report)
         self.progress("Packing", None)
         where = {"is_scanned": is_scanned, "on_cluster": self.scheduler is not None}
         schema, columns = open_columns(data.features, data.categorical, search, self.hardware, **where)
@@ -130,22 +131,16 @@ class InteractionsCommand(DiscoveryJob):
         self.note(f"{path.parent} cannot be written to, so this scan cannot be resumed; give --checkpoint")
         return None
 
-    def _reporter(self) -> Progress:
-        """A function that shows the scan's progress."""
-        is_first, noted = True, time.monotonic()
-
-        def report(done: int, total: int) -> None:
-            nonlocal is_first, noted
-            text = f"{done:,} of {counted(total, 'pair')}"
-            if done and is_first:
-                self.note(f"Resuming after {text}")
-            if time.monotonic() - noted > NOTE_SECONDS and not sys.stderr.isatty():
-                self.note(f"Scanned {text}")
-                noted = time.monotonic()
-            is_first = False
-            self.progress(f"Scanned {text}", done / max(total, 1))
-
-        return report
+    def _report(self, done: int, total: int) -> None:
+        """Shows the scan's progress."""
+        text, now = f"{done:,} of {counted(total, 'pair')}", time.monotonic()
+        if self._noted is None:
+            self._noted = now
+            self.note(f"Resuming after {text}" if done else "")
+        elif now - self._noted > NOTE_SECONDS and not sys.stderr.isatty():
+            self._noted = now
+            self.note(f"Scanned {text}")
+        self.progress(f"Scanned {text}", done / max(total, 1))
 
 
 def read_pairs(path: str, names: NDArray[Any]) -> list[list[str]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuami.api.pairs import score_all_pairs
 from gpuami.cli.command import argument, count, flag
-from gpuami.cli.discovery import ListingJob
+from gpuami.cli.discovery.rank import ListingJob
 from gpuami.cli.job import Dataset, Facts
 from gpuami.cli.options import plot_option
 from gpuami.cli.tables import Listing
