@@ -26,7 +26,7 @@ from sklearn.preprocessing import StandardScaler
 from bench.significance import Study, trend_test
 from gpuami import AMISelector, rank_features
 from gpuami.files.reading import read_training
-from gpuami.scoring.significance.multiplicity import InflationWarning
+from gpuami.scoring.ranking import InflationWarning
 
 Array = NDArray[Any]
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from gpuami import rank_features
-from gpuami.scoring.significance.multiplicity import FewRowsWarning, InflationWarning, inflation
+from gpuami.scoring.ranking import FewRowsWarning, InflationWarning, inflation
 from gpuami.scoring.significance.views import TESTS
 
 Array = NDArray[Any]

@@ -45,7 +45,7 @@ _HOMES = {
     "api.scoring": ("rank_features", "score_features"),
     "estimators.classifiers": ("load", *(name for name in __all__ if name.endswith("Classifier"))),
     "estimators.selector": ("AMISelector",),
-    "scoring.labelings": ("adjusted_mutual_info_score",),
+    "scoring.features": ("adjusted_mutual_info_score",),
     "scoring.tables": ("contingency_tables",),
     "tree.drift": ("DriftWarning",),
 }

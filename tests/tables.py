@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuami.data.matching import match_table
 from gpuami.devices.trees import stored_fields
 
 
@@ -28,3 +29,8 @@ def assert_same_model(a, b):
         for model in (a.model_, b.model_)
     )
     np.testing.assert_equal(first, second)
+
+
+def conform_table(X, schema, owner="the model"):
+    """New rows as the numbers that `learn_table` would have given them."""
+    return match_table(X, schema, owner, np.arange(schema.n_columns)).matrix

@@ -39,7 +39,7 @@ def subtrees() -> None:
 
 
 def levels() -> None:
-    X, y = table(10_000, 4, 1000)
+    X, y = table(20_000, 30, 1000)
     for algorithm in "c45", "aid3":
         train(X, y, algorithm, max_depth=2, categorical_features=[1], hardware=CPU)
     score_features(X.astype(np.float32), y, device="cpu")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
-from gpuami.data.annotated import from_obs, with_layer
+from gpuami.data.foreign import from_obs, with_layer
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.inputs import positions_of
 from gpuami.data.labels import warn_if_misaligned

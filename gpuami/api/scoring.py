@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.cluster import is_distributed
-from gpuami.data.annotated import from_obs, with_layer
+from gpuami.data.foreign import from_obs, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.devices import Hardware
 from gpuami.scoring.evaluator import check_choice

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpuami.cluster import is_distributed
-from gpuami.data.gpu_labels import encode_on_gpu
 from gpuami.data.intake import learn_table
-from gpuami.data.labels import encode_target, refuse_too_many_classes, warn_if_misaligned
+from gpuami.data.labels import encode_on_gpu, encode_target, refuse_too_many_classes, warn_if_misaligned
 from gpuami.data.weights import weigh_rows
 from gpuami.devices import Hardware
 from gpuami.devices.base import Matrix
-from gpuami.devices.editing import empty_trees
 from gpuami.devices.memory import Budget
+from gpuami.devices.trees import empty_trees
 from gpuami.tree.growing.grower import Progress
 from gpuami.tree.growing.monotone import read_directions
 from gpuami.tree.growing.training import grow_here

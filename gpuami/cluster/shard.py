@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from gpuami.cluster.workers import own_share
 from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import Matrix
-from gpuami.devices.editing import concatenate
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level, Sums
 from gpuami.devices.splits import Records
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate
 from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.evaluator import cells_of
 from gpuami.scoring.pairs.node import node_planes

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data import frames
-from gpuami.data.annotated import is_anndata, matrix_of
 from gpuami.data.columns import (
     BATCH_CELLS,
     Column,
@@ -22,10 +21,10 @@ from gpuami.data.columns import (
     is_native,
     read_array,
 )
+from gpuami.data.foreign import from_tensor, is_anndata, matrix_of, on_host
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Schema
 from gpuami.data.sparse import check_sparse, with_checked_chunks
-from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import Matrix, is_sparse
 from gpuami.devices.memory import Budget
 

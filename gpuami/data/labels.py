@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.annotated import is_anndata
 from gpuami.data.columns import (
     Column,
     UnreadableValueError,
@@ -21,11 +20,15 @@ from gpuami.data.columns import (
     kind_of,
     read_array,
 )
+from gpuami.data.foreign import from_tensor, is_anndata, on_host
 from gpuami.data.frames import as_frame, header_of, is_pandas, read_series
 from gpuami.data.phrases import listed
 from gpuami.data.schema import Kind
 from gpuami.data.spelling import TRUTHS, UNSEEN, Matcher, spelled
-from gpuami.data.tensors import on_host
+from gpuami.devices import Hardware
+from gpuami.devices.base import Matrix
+from gpuami.devices.idioms import bincount
+from gpuami.rules.common import Array
 
 MOST_PLAIN_CLASSES = 10  # more may be the values of a measurement or an identifier
 MOST_LONE_CLASSES = 10_000  # with under two rows to a class
@@ -234,3 +237,29 @@ def _as_array(y: Any) -> NDArray[Any]:
 def _require_one_column(shape: tuple[int, ...], name: str) -> None:
     if not shape or shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} should be a 1d array, with one value a row; got shape {shape} instead.")
+
+
+WIDEST_RANGE = 1 << 16  # of the labels, each of which gets a counter
+
+
+def encode_on_gpu(y: Any, matrix: Matrix, hardware: Hardware) -> tuple[NDArray[Any], Array] | None:
+    """As `encode_target`, with the codes on the GPU that holds the table and will grow the tree.
+
+    None unless the labels are there too, and are booleans or integers in a narrow range.
+    """
+    if not (is_instance(matrix, "cupy", "ndarray") and is_instance(y := from_tensor(y), "cupy", "ndarray")):
+        return None
+    if y.shape != matrix.shape[:1] or y.dtype.kind not in "biu" or y.device != matrix.device:
+        return None
+    device = hardware.open(matrix.size, matrix)
+    if device.index != y.device.id:
+        return None
+    with device.active():
+        low, high = int(y.min()), int(y.max())
+        if high - low >= WIDEST_RANGE or max(-low, high) >= 2**31:
+            return None
+        codes = y.astype(np.int32) - np.int32(low)
+        is_used = device.fetch(bincount(codes, high - low + 1)) > 0
+        if not is_used.all():
+            codes = device.send(is_used.cumsum(dtype=np.int32) - np.int32(1))[0][codes]
+    return (np.flatnonzero(is_used) + low).astype(y.dtype), codes

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.annotated import is_anndata
 from gpuami.data.columns import (
     DATES,
     DURATIONS,
@@ -22,6 +21,7 @@ from gpuami.data.columns import (
     to_matrix,
     widest,
 )
+from gpuami.data.foreign import is_anndata
 from gpuami.data.frames import as_frame, header_of
 from gpuami.data.inputs import (
     BYTES_PER_BATCH_CELL,
@@ -67,11 +67,6 @@ class Rows(NamedTuple):
         if self.kept is None:
             return columns
         return np.where(columns == LEAF, LEAF, self.kept.searchsorted(columns)).astype(columns.dtype)
-
-
-def conform_table(X: Any, schema: Schema, owner: str = "the model") -> Matrix:
-    """Turns new rows into the numbers that `learn_table` would have given them."""
-    return match_table(X, schema, owner, np.arange(schema.n_columns)).matrix
 
 
 def match_table(X: Any, schema: Schema, owner: str, used: Positions) -> Rows:

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
-from gpuami.devices.editing import concatenate
 from gpuami.devices.idioms import lengths, offsets
 from gpuami.devices.level import Level, Paths, Sums
 from gpuami.devices.splits import Records
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate
 from gpuami.rules.common import LEAF, SCORE, STOP, Branches, Objective
 from gpuami.rules.draws import ColumnDraws
-from gpuami.rules.stopping import Limits
+from gpuami.rules.pruning import Limits
 from gpuami.rules.weights import weight_of
 
 R = TypeVar("R")

@@ -87,7 +87,6 @@ class Level:
         weights: None if every row counts once.
         known_sums: With weights, `sums`, if they need not be added up again.
         growing: `paths`, in a growing tree.
-        kept: In a growing tree, where an engine may keep histograms from one level to the next.
         first_entry: Where each segment begins in `rows`.
         first_row: Where each node begins in `rows`.
         sizes: Each node's number of rows.
@@ -103,7 +102,6 @@ class Level:
     weights: Weights | None = None
     known_sums: Sums | None = None
     growing: Paths | None = None
-    kept: dict[Any, Any] | None = None
 
     def __post_init__(self) -> None:
         self.first_entry = offsets(self.totals)

@@ -16,11 +16,10 @@ from sklearn.utils import Tags
 from gpuami import exports
 from gpuami.api import predict
 from gpuami.api.training import train
-from gpuami.data.annotated import from_obs, is_anndata, with_layer
+from gpuami.data.foreign import from_obs, is_anndata, on_host, with_layer
 from gpuami.data.labels import warn_if_misaligned
 from gpuami.data.matching import unmatched_names
 from gpuami.data.schema import Schema
-from gpuami.data.tensors import on_host
 from gpuami.devices import Hardware
 from gpuami.estimators.hyperparameters import MEANINGS
 from gpuami.tree.drift import Drift, Tally

@@ -10,14 +10,26 @@ from scipy.sparse import csr_matrix, hstack
 
 from gpuami import exports
 from gpuami.api import predict
+from gpuami.devices.trees import Trees
 from gpuami.estimators import hyperparameters
 from gpuami.estimators.base import HARDWARE, Classifier
 from gpuami.tree.baseline import trimmed, with_fewest_ranks
 from gpuami.tree.file import load_model
-from gpuami.tree.paths import path_matrix
 from gpuami.tree.routing import MOST_TABLED_CLASSES
 
 NOTEBOOK_NODES = 31
+
+
+def path_matrix(tree: Trees, ends: NDArray[Any]) -> csr_matrix:
+    """Shape (rows, nodes): 1 for the node at which each row ends, and for all its ancestors."""
+    nodes, positions = np.unique(ends, return_inverse=True)
+    paths, shape = np.arange(len(nodes)), (len(nodes), tree.n_nodes)
+    steps = [[paths, nodes]]
+    while len(nodes):
+        paths, nodes = paths[nodes > 0], tree.parent[nodes[nodes > 0]]
+        steps.append([paths, nodes])
+    cells = np.hstack(steps)
+    return csr_matrix((np.ones(cells.shape[1], np.int64), tuple(cells)), shape)[positions]
 
 
 class TreeClassifier(Classifier):

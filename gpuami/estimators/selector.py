@@ -13,13 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuami.api.scoring import examine_anywhere
-from gpuami.data.annotated import from_obs, is_anndata, matrix_of, with_layer
 from gpuami.data.columns import is_instance
+from gpuami.data.foreign import from_obs, from_tensor, is_anndata, matrix_of, on_host, with_layer
 from gpuami.data.frames import as_frame
 from gpuami.data.inputs import is_row_list, open_table
 from gpuami.data.matching import require_same_columns
 from gpuami.data.sparse import check_sparse
-from gpuami.data.tensors import from_tensor, on_host
 from gpuami.devices.base import is_sparse
 from gpuami.estimators.base import TableEstimator
 from gpuami.estimators.hyperparameters import Shared

@@ -156,8 +156,8 @@ def _grid(rows: Any, columns: Any, shades: NDArray[Any], shade_name: str, limits
     if max(shades.shape) <= _MAX_ANNOTATED:
         for (row, column), is_dark in np.ndenumerate(np.ma.filled(image.norm(image.get_array()), 0) > 0.55):
             text, colour = text_at((row, column)), PAPER if is_dark else INK
-            size = min(9, 54 / max(map(len, text.splitlines())))
-            ax.text(column, row, text, ha="center", va="center", size=size, color=colour, in_layout=False)
+            points = min(9, 54 / max(map(len, text.splitlines())))
+            ax.text(column, row, text, ha="center", va="center", size=points, color=colour, in_layout=False)
     return ax
 
 

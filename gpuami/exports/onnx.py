@@ -19,7 +19,7 @@ from gpuami.devices.trees import Trees
 from gpuami.exports.wording import lookup_tree, with_names
 from gpuami.rules.common import LEAF, STOP
 from gpuami.tree.model import Model
-from gpuami.tree.precision import branches_for
+from gpuami.tree.routing import branches_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto

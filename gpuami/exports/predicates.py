@@ -18,7 +18,7 @@ from gpuami.data.spelling import DAY, matcher, missing_numbers
 from gpuami.exports.dialects import Dialect
 from gpuami.exports.wording import ANY_VALUE, Condition, Interval, below, printable
 from gpuami.tree.model import Model
-from gpuami.tree.precision import as_decimals
+from gpuami.tree.routing import as_decimals
 
 _LARGEST = sys.float_info.max
 _TICK = timedelta(microseconds=1)

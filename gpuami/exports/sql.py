@@ -34,7 +34,7 @@ from gpuami.exports.wording import (
     with_ranks,
 )
 from gpuami.tree.model import Model
-from gpuami.tree.precision import branches_for
+from gpuami.tree.routing import branches_for
 
 # An inner CASE lets a row skip a whole subtree. Beyond this many, pending tests are joined by AND.
 MAX_NESTING = 6

@@ -4,7 +4,7 @@
     schema, matrix = data.learn()
 
     for chunk in read_for_model("new.csv", model.schema, target=model.target):
-        matrix = conform_table(chunk.features, model.schema)
+        rows = match_table(chunk.features, model.schema, "the model", model.columns)
 
 Bad or ambiguous input raises ValueError or OSError. A ValueError is one line that starts with the
 file's name and names the command-line option that settles the matter.

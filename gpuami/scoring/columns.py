@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuami.data.genotypes import PackedGenotypes
 from gpuami.data.intake import categorical_mask, learn_table
 from gpuami.data.schema import Schema
-from gpuami.devices.arrays.sampling import gather
+from gpuami.devices.arrays.histogram import gather
 from gpuami.devices.base import Device, Matrix, R, is_sparse
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block, DenseBlock

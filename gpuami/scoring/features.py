@@ -28,9 +28,8 @@ from gpuami.devices.idioms import bits, offsets, ranges
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Budget
 from gpuami.rules.common import MULTIWAY, SCORE, Objective
-from gpuami.scoring.counts import ColumnCounts, Groups, map_counts
+from gpuami.scoring.counts import ColumnCounts, Groups, TableScorer, map_counts
 from gpuami.scoring.evaluator import AVERAGES, cells_of, check_choice, first_level, make_objective
-from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, encode_groups
 
 RANK_BINS = 32  # they keep 99.9% of the variance of the ranks

@@ -20,13 +20,12 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.memory import BYTES_PER_CELL, pieces
 from gpuami.rules.common import Objective
 from gpuami.scoring.columns import block_rows, learn_packed, read_block
-from gpuami.scoring.counts import ColumnCounts, Counter, Groups, Mask, batch_cells, map_counts
+from gpuami.scoring.counts import ColumnCounts, Counter, Groups, Mask, TableScorer, batch_cells, map_counts
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset, Scoring, prepare_dataset
 from gpuami.scoring.panels import Candidates, Information, rows_objective, target_cuts
 from gpuami.scoring.ranking import Findings, Ranking
 from gpuami.scoring.significance.views import Design
-from gpuami.scoring.table_scores import TableScorer
 from gpuami.scoring.targets import Target, cross, encode_strata
 
 if TYPE_CHECKING:

@@ -17,11 +17,19 @@ from gpuami.data.weights import Weighting
 from gpuami.devices.base import Host
 from gpuami.rules.common import Objective
 from gpuami.rules.expectation import SUMMED_ROWS
-from gpuami.scoring.counts import ColumnCounts, Floats, Groups, Mask, map_counts, total
+from gpuami.scoring.counts import (
+    ColumnCounts,
+    Floats,
+    Groups,
+    Mask,
+    TableScorer,
+    map_counts,
+    scales_of,
+    total,
+)
 from gpuami.scoring.evaluator import make_objective
 from gpuami.scoring.features import BinnedDataset
 from gpuami.scoring.significance.views import Design
-from gpuami.scoring.table_scores import TableScorer, scales_of
 from gpuami.scoring.targets import Target, cross
 
 Codes = NDArray[np.int32]

@@ -1,23 +1,54 @@
-"""Columns in order of the evidence that they tell about the target."""
+"""Columns in order of the evidence that they tell about the target, and what their p-values say together."""
 
 import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.schema import Schema
-from gpuami.scoring.significance.multiplicity import (
-    FewRowsWarning,
-    InflationWarning,
-    inflation,
-    is_inflated,
-    q_values,
-)
-from gpuami.scoring.significance.views import PATTERNS, Design
+from gpuami.scoring.significance.views import PATTERNS, Design, least_log_p
+
+FEWEST_TESTS = 1000  # of fewer, many may well be real
+MOST_INFLATION = 1.1
+STANDARD_ERRORS = 4
+
+
+class InflationWarning(UserWarning):
+    """The bulk of the p-values of genotypes is too small, as when ancestry or batch goes with the target."""
+
+
+class FewRowsWarning(UserWarning):
+    """Nothing was discovered, and the rows are so few that no column alone could have been."""
+
+
+def q_values(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The least false discovery rate at which Benjamini and Hochberg's procedure rejects each.
+
+    SciPy has this too, but importing `scipy.stats` would take longer than ranking a small study.
+    """
+    order, found = np.argsort(-p_values), np.empty(len(p_values))
+    found[order] = np.minimum.accumulate(p_values[order] * (len(order) / np.arange(len(order), 0, -1)))
+    return found
+
+
+def inflation(p_values: NDArray[np.float64]) -> float:
+    """Genomic inflation: the median p-value as a chi-squared of one degree, over what chance would give."""
+    if not len(p_values):
+        return np.nan
+    return (NormalDist().inv_cdf(float(np.median(p_values)) / 2) / NormalDist().inv_cdf(0.25)) ** 2
+
+
+def is_inflated(p_values: NDArray[np.float64]) -> bool:
+    count = len(p_values)
+    excess = np.count_nonzero(p_values < 0.5) - count / 2
+    is_clear = count >= FEWEST_TESTS and excess > STANDARD_ERRORS * np.sqrt(count) / 2
+    return bool(is_clear and inflation(p_values) > MOST_INFLATION)
+
 
 SMALLEST_P = np.finfo(np.float64).tiny
 USUAL_FDR = 0.05
@@ -66,8 +97,6 @@ class Ranking:
             warnings.warn(message, InflationWarning, stacklevel=3)
 
     def warn_if_too_few_rows(self, fdr: float) -> None:
-        from gpuami.scoring.significance.views import least_log_p
-
         if self.q_values.min() <= fdr or len(self.design.target.classes) < 2:
             return
         least, d = math.exp(least_log_p(self.design)), self.schema.n_columns

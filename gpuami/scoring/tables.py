@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.data.annotated import from_obs
+from gpuami.data.foreign import from_obs
 from gpuami.data.schema import Kind
 from gpuami.devices import Hardware
 from gpuami.devices.auto import restartable

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gpuami.data.bin_edges import BinRule, edges_of
 from gpuami.data.columns import factorize_sorted, is_instance
+from gpuami.data.foreign import on_host
 from gpuami.data.frames import as_frame, header_of, is_pandas
 from gpuami.data.labels import MOST_PLAIN_CLASSES, encode_labels, encode_target, warn_if_misaligned
-from gpuami.data.tensors import on_host
 from gpuami.data.weights import Weighting, weighting_of
 from gpuami.devices import open_numpy
 from gpuami.devices.base import is_sparse

@@ -35,7 +35,7 @@ from gpuami.tree.baseline import (
 )
 from gpuami.tree.model import Baseline, Model
 from gpuami.tree.orders import read_cells
-from gpuami.tree.precision import NARROW
+from gpuami.tree.routing import NARROW
 
 HANDFUL = 10  # rows
 FEW, RARELY = 0.05, 0.01  # shares of the rows

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuami.data.schema import Schema
 from gpuami.devices.base import Host
 from gpuami.devices.memory import pieces
-from gpuami.devices.numpy.probabilities import node_probabilities, probabilities
+from gpuami.devices.numpy.predict import node_probabilities, probabilities
 from gpuami.devices.trees import Trees, stored_fields
 from gpuami.rules.common import LEAF
 from gpuami.rules.probabilities import Smoothing

@@ -12,7 +12,7 @@ from gpuami.data.weights import MOST_ROWS
 from gpuami.devices.engine import Plan
 from gpuami.rules.common import MULTIWAY, ONE_VS_REST, THRESHOLD
 from gpuami.rules.draws import ColumnDraws
-from gpuami.rules.stopping import Limits
+from gpuami.rules.pruning import Limits
 from gpuami.scoring.evaluator import AVERAGES, CRITERIA, check_choice
 
 DEFAULT_SHARE = 0.8  # of the rows, that a forest's tree draws

@@ -15,8 +15,7 @@ from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP, Branches
 from gpuami.rules.shap import PathTables
 from gpuami.tree.model import Model
-from gpuami.tree.precision import branches_for
-from gpuami.tree.routing import Routed
+from gpuami.tree.routing import Routed, branches_for
 
 CELLS_PER_NODE = 8  # what a row costs at a node, in the cells by which "auto" chooses a device
 OVERHEAD_ROWS = 200  # NumPy's calls for a node take as long as its work on so many rows

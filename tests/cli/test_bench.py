@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gpuami import devices
 from gpuami.cli import main
-from gpuami.cli.measuring import timer
+from gpuami.cli.measuring import timing
 from gpuami.cli.measuring.bench import BenchCommand, time_curves
 from gpuami.devices import DeviceError
 
@@ -57,7 +57,7 @@ def test_costs_are_differences_between_kinds_of_call(device, monkeypatch):
         seen.add((task, hardware.device))
         return np.zeros(4) if task != "fit" else honest(self, task, problem, hardware)
 
-    monkeypatch.setattr(timer, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(BenchCommand, "call", pretend)
     found = timings_of(*TINY, "--points", "1", "--device", device)[device != "cpu"]
     expected = {"numpy": (None, None, 1.25), "cpu": (8, None, 1.25), "cuda": (8, 0.25, 1)}[device]

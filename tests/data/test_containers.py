@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuami.data.intake import learn_table
-from gpuami.data.matching import conform_table
+from tests.tables import conform_table
 
 
 def test_arrow_string_views():

@@ -16,8 +16,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuami.data.intake import learn_table
-from gpuami.data.matching import conform_table
 from gpuami.data.schema import Kind
+from tests.tables import conform_table
 
 nan = np.nan
 COLUMNS = {

@@ -15,9 +15,10 @@ from scipy import sparse
 from gpuami import AMIForestClassifier, AMISelector, AMITreeClassifier, pairwise_ami, score_features
 from gpuami.data.intake import learn_table
 from gpuami.data.lazy import LazyMatrix
-from gpuami.data.matching import conform_table, row_batches
+from gpuami.data.matching import row_batches
 from gpuami.devices.memory import Budget
 from tests.naive import nested
+from tests.tables import conform_table
 
 N, D, LIMIT = 4000, 80, 2 << 20  # the table takes more than the limit, and its codes far less
 NUMBERS = np.random.default_rng(0).integers(0, 40, (N, D)) / 10

@@ -38,9 +38,9 @@ for kind in "plain", "weights":
     with pytest.MonkeyPatch.context() as patch:
         growth.test_the_screen_of_columns_with_few_codes_never_changes_a_tree(patch, 0, kind)
     with pytest.MonkeyPatch.context() as patch:
-        growth.test_large_nodes_share_rows_and_subtract_tables(patch, 8, 3, kind)
+        growth.test_threads_share_the_rows_of_large_nodes(patch, 8, 3, kind)
     with pytest.MonkeyPatch.context() as patch:
-        growth.test_arrays_grow_and_a_tree_that_outgrows_the_output_is_kept(patch, kind)
+        growth.test_growth_goes_on_once_its_arrays_are_larger(patch, kind)
 for n_values in 8703, 17_000:
     growth.test_each_way_of_counting_many_categories(n_values)
 

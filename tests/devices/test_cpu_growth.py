@@ -90,20 +90,20 @@ def test_a_subset_is_found_among_shares_that_crowd_together():
 
 
 @pytest.mark.parametrize(
-    ("n_columns", "n_jobs", "kind"), [(8, 3, "plain"), (8, 2, "weights"), (140, 2, "plain")]
+    ("n_columns", "n_jobs", "kind"), [(8, 3, "plain"), (8, 2, "weights"), (70, 2, "plain")]
 )
-def test_large_nodes_share_rows_and_subtract_tables(monkeypatch, n_columns, n_jobs, kind):
-    found, find = [], large_nodes.find_differences
-    monkeypatch.setattr(
-        large_nodes, "find_differences", lambda *given: found.append(find(*given)) or found[-1]
-    )
+def test_threads_share_the_rows_of_large_nodes(monkeypatch, n_columns, n_jobs, kind):
+    found, count = [], large_nodes.count_jobs
+    monkeypatch.setattr(large_nodes, "count_jobs", lambda *given: found.append(given[1]) or count(*given))
+    monkeypatch.setattr(large_nodes, "SHARED_CELLS", 100)
     monkeypatch.setattr(large_nodes, "ROWS_PER_CLASS", 40)
     monkeypatch.setattr(engine, "SUBTREE_CELLS", 100 * n_columns)
     X, y = mixed_table(3, 1200, 3)
     X = np.column_stack([X, np.random.default_rng(0).integers(0, 50, (len(X), n_columns - 8))])
     model = AMITreeClassifier(max_depth=6, prune=False, categorical_features=CATEGORICAL, n_jobs=n_jobs)
     assert_cpu_agrees(model, X, y, **amounts(kind, len(y)))
-    assert any(found)
+    nodes = np.concatenate(found[:2])[:, 0]
+    assert len(nodes) > 1 and not nodes.any()  # the first tasks all count the root
 
 
 @pytest.mark.parametrize("kind", ["plain", "weights"])

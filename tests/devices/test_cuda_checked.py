@@ -40,7 +40,7 @@ def faults_of(cupy, driver, monkeypatch):
     """Runs a job under the checks, and gives the findings that are not allowed."""
     # Arrays that share an allocation could overrun into each other unseen.
     monkeypatch.setattr(
-        "gpuami.devices.cuda.transfers.send_packed",
+        "gpuami.devices.cuda.store.send_packed",
         lambda arrays: [cupy.asarray(array, order="C") for array in arrays],
     )
 

@@ -11,7 +11,7 @@ from gpuami.devices import Hardware
 from gpuami.devices.blocks import DenseBlock
 from gpuami.devices.idioms import offsets, range_sums, repeat
 from gpuami.devices.level import Level
-from gpuami.devices.numpy.expectation import cache_expected_mi
+from gpuami.devices.numpy.splitting import cache_expected_mi
 from gpuami.rules.common import MISSING, THRESHOLD, Branches, Histograms
 from gpuami.scoring.evaluator import make_objective
 from tests.tables import assert_same_model, random_table, real_table
@@ -173,7 +173,7 @@ def test_ranges_may_be_empty_and_sums_may_wrap(gpu):
 
 
 def test_arrays_of_any_layout_cross_in_pieces(gpu, monkeypatch):
-    monkeypatch.setattr("gpuami.devices.cuda.transfers.PIECE_BYTES", 700)
+    monkeypatch.setattr("gpuami.devices.cuda.store.PIECE_BYTES", 700)
     X = np.arange(6000.0).reshape(120, 50)
     arrays = [
         X,

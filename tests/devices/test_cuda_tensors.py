@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import gpuami
 from bench.gpu_jobs import bits
-from gpuami.data.tensors import from_tensor
+from gpuami.data.foreign import from_tensor
 from gpuami.devices import DeviceError
 from tests.conftest import REAL_GPU
 from tests.tables import assert_same_model, real_table

@@ -17,7 +17,7 @@ from gpuami import AID3Classifier, AMIForestClassifier, AMISelector, AMITreeClas
 from gpuami.data.matching import match_table
 from gpuami.data.schema import Kind, Schema
 from gpuami.rules.common import Branches
-from gpuami.tree.precision import branches_for
+from gpuami.tree.routing import branches_for
 from tests.exports.handmade import route
 
 VALUES = np.array([[0, 7, 1], [1, 7, 0], [0, 7, 0], [1, 7, 1]] * 10)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuami.data.schema import Kind, Schema
-from gpuami.devices.editing import concatenate
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate
 from gpuami.rules.common import LEAF, STOP, Branches
 from gpuami.tree.model import Model
 

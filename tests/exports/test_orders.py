@@ -145,12 +145,12 @@ def test_the_whole_text_and_the_rules_lead_where_predict_does():
         [line.split(" ", 4) for line in lines[model.get_n_leaves() :]],
     )
     assert ranks and max(map(len, rules)) < 1000
-    leaves = [heading.node for heading in headings if model.model_.tree.column[heading.node] < 0]
+    leaves = [node for node, *_ in headings if model.model_.tree.column[node] < 0]
     for i, end in enumerate(model.apply(NEW[:150])):
         row, at = {name: values[i] for name, values in new.items()}, 0
-        for position, heading in enumerate(headings):
-            at = position if heading.parent == at and passes(heading.title, row) else at
-        assert headings[at].node == end
+        for position, (_, parent, _, title) in enumerate(headings):
+            at = position if parent == at and passes(title, row) else at
+        assert headings[at][0] == end
         for name, _, rank, _, test in ranks:
             if row[name[5:-1]] is None or (name not in row and (test[:3] == "any" or passes(test, row))):
                 row[name] = None if row[name[5:-1]] is None else int(rank)

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuami.data.matching import conform_table
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_for_model, read_training
+from tests.tables import conform_table
 
 
 class Files:

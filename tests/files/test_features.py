@@ -7,9 +7,9 @@ from numpy.testing import assert_array_equal
 
 from gpuami.data.intake import learn_table
 from gpuami.data.lazy import LazyMatrix
-from gpuami.data.matching import conform_table
 from gpuami.devices.memory import Budget
 from gpuami.files.reading import read_for_model
+from tests.tables import conform_table
 
 ROWS = (
     "1.5,b,true,2024-01-31,7,1:00:00,5%,p\n"

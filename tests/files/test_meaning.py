@@ -8,9 +8,10 @@ import pytest
 from scipy import sparse
 
 from gpuami.data.intake import learn_table
-from gpuami.data.matching import conform_table, match_table
+from gpuami.data.matching import match_table
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_for_model
+from tests.tables import conform_table
 
 
 def csv(*cells, delimiter=","):

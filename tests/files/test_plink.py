@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuami.data.matching import conform_table
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_for_model
+from tests.tables import conform_table
 
 COUNTS = np.array([[0, 2], [1, np.nan], [2, 0], [0, 0], [1, 1], [2, 2]])
 SEEN = np.nan_to_num(COUNTS, nan=-9).tolist()

@@ -7,10 +7,10 @@ import pytest
 from sklearn import datasets
 
 from gpuami.data.intake import learn_table
-from gpuami.data.matching import conform_table
 from gpuami.files.options import ReadOptions
 from gpuami.files.reading import read_for_model, read_training
 from gpuami.files.sources import SAMPLES
+from tests.tables import conform_table
 
 PEOPLE = "Id,Age,City,Ward,Class\n007,30,Oslo,w1,yes\n008,41,NA,w2,no\n009,52,Rome,w1,\n010,63,Oslo,w2,no\n"
 

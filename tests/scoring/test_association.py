@@ -6,8 +6,8 @@ from scipy import stats
 
 from bench.significance import every_table, exact_pvalues, of_each_table
 from gpuami import AMISelector
+from gpuami.scoring.ranking import q_values
 from gpuami.scoring.significance.contrasts import log_chi2_tail, moments
-from gpuami.scoring.significance.multiplicity import q_values
 
 pytestmark = pytest.mark.filterwarnings("ignore:The rows are too few")
 

@@ -13,7 +13,7 @@ from bench import significance as studies
 from bench.significance import Study
 from gpuami import rank_features
 from gpuami.data.genotypes import PackedGenotypes, pack
-from gpuami.scoring.significance.multiplicity import FewRowsWarning, InflationWarning, inflation
+from gpuami.scoring.ranking import FewRowsWarning, InflationWarning, inflation
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 from gpuami import AMISelector, AMITreeClassifier, rank_features, score_features
-from gpuami.scoring.significance.multiplicity import InflationWarning
+from gpuami.scoring.ranking import InflationWarning
 from tests.tables import random_table
 
 Y = np.arange(240) % 3

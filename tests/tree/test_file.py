@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 import gpuami
 from gpuami.data.schema import DURATION, Kind, Notation, Schema
-from gpuami.devices.editing import concatenate
+from gpuami.devices.trees import concatenate
 from gpuami.exports import to_rules, to_text
 from gpuami.tree.baseline import blank_baseline
 from gpuami.tree.file import DTYPES, load_model, save_model

@@ -14,8 +14,7 @@ from gpuami.api.predict import apply, predict_proba
 from gpuami.data.schema import Kind
 from gpuami.data.weights import Weighting
 from gpuami.devices import Hardware
-from gpuami.devices.editing import concatenate
-from gpuami.devices.trees import stored_fields
+from gpuami.devices.trees import concatenate, stored_fields
 from gpuami.tree import routing
 from gpuami.tree.growing.out_of_bag import Bags, judged
 from gpuami.tree.growing.training_set import TrainingSet

@@ -45,8 +45,6 @@ def test_a_saved_model_answers_as_it_did_even_if_saved_again(version, name, tmp_
 @every_case
 def test_the_bytes_depend_on_the_model_alone(name, tmp_path):
     path = saved(FORMAT, name)
-    if FORMAT not in FORMATS:  # its files are saved once the format is final
-        save_model(load_model(saved(FORMAT - 1, name)), path := tmp_path / "first.gpuami")
     save_model(load_model(path), tmp_path / "again.gpuami")
     assert (tmp_path / "again.gpuami").read_bytes() == path.read_bytes()
 

@@ -18,9 +18,8 @@ from gpuami.data.phrases import counted
 from gpuami.data.weights import weighting_of
 from gpuami.exports.charts import association_chart, ranking_chart, save_figure, volcano_chart
 from gpuami.scoring.findings import Request
-from gpuami.scoring.ranking import FIGURES, USUAL_FDR, Ranking
+from gpuami.scoring.ranking import FIGURES, USUAL_FDR, Ranking, inflation
 from gpuami.scoring.selection import METHODS, select_features
-from gpuami.scoring.significance.multiplicity import inflation
 from gpuami.scoring.significance.views import TESTS
 from gpuami.scoring.targets import Target
 

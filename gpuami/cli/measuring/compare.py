@@ -110,7 +110,7 @@ def run_trials(
     name: str, problem: Problem, sizes: Sequence[int], seed: int, run: int, hardware: Hardware
 ) -> list[tuple[Any, ...]]:
     """The rows of `TRIAL_COLUMNS` for one run on one table."""
-    order, trials = np.random.default_rng([seed, run]).permutation(len(problem.labels)), []
+    order, trials = np.random.default_rng([seed, run]).permutation(len(problem.labels)), list[Any]()
     for size in usable_sizes(problem, sizes):
         training, found = problem.part(order[:size]), {}
         # The first to fit finds the caches cold, so they take turns.

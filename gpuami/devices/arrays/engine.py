@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuami.devices.arrays.categories import ValueTables, choose_subsets, count_values
-from gpuami.devices.arrays.partition import children_below
-from gpuami.devices.arrays.sampling import sampled_blocks
-from gpuami.devices.arrays.thresholds import exact_thresholds, search_within_bins
+from gpuami.devices.arrays.histogram import sampled_blocks
+from gpuami.devices.arrays.refining import (
+    ValueTables,
+    choose_subsets,
+    count_values,
+    exact_thresholds,
+    search_within_bins,
+)
+from gpuami.devices.base import Device
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import Block
-from gpuami.devices.engine import Engine, Plan, R, Step, make_step
+from gpuami.devices.engine import Engine, Plan, R, Step, children_of, make_step
 from gpuami.devices.idioms import offsets, ranges
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
@@ -31,11 +36,34 @@ from gpuami.rules.common import (
     SPLIT_INFO,
     STOP,
     THRESHOLD,
+    Array,
     Branches,
 )
 from gpuami.rules.draws import column_order, drawn_column, next_draws
-from gpuami.rules.subsets import NO_VALUE
+from gpuami.rules.refining import NO_VALUE
 from gpuami.rules.ties import score_key
+
+
+def children_below(device: Device, level: Level, values: Array, branches: Branches) -> Level:
+    """The branches' children count from 0 within each node. Their paths are not yet known.
+
+    A *bucket* is a (node, child, class). They are numbered in that order, so those that have rows are the
+    children's segments.
+    """
+    n_children = children_of(branches)
+    first_bucket, n_buckets = offsets(n_children * level.n_classes), level.n_classes.repeat(n_children)
+    segment_bucket = first_bucket[level.segment_node] + level.segment_label
+    of_entry, counts = device.assign(values, level, branches, segment_bucket, int(first_bucket[-1]))
+    segment, filled = ranges(level.first_class[:-1].repeat(n_children), n_buckets), counts > 0
+    return replace(
+        level,
+        rows=device.partition(level.rows, of_entry, counts, filled),
+        classes=level.classes[segment[filled]],
+        totals=counts[filled],
+        first_class=offsets(filled)[offsets(n_buckets)],
+        known_sums=None,
+    )
+
 
 BYTES_PER_DRAWN_CODE = 32  # its indices while it is gathered, with as much again left for the scan
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Device
-from gpuami.devices.blocks import Block, DenseBlock, SparseBlock
+from gpuami.devices.binned import BinnedMatrix
+from gpuami.devices.blocks import Block, DenseBlock, SparseBlock, code_type
 from gpuami.devices.idioms import bits, lengths, range_sums, repeat, run_starts, sum_by
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches, pieces
@@ -187,3 +188,41 @@ def sparse_histograms(device: Device, block: SparseBlock, part: Level, nodes: ND
     first = run_starts(xp, node << bin_bits | position)
     pairs = ids[pair_node], columns[pair_position]
     return listed_histograms(xp, first, pairs, (value, label, count[order]), block.split_type)
+
+
+def gather(block: Block, level: Level, positions: NDArray[np.int32], width: int) -> Array:
+    """For each element of `level.rows`, its codes at its node's ascending `positions` in the block.
+
+    A position past the block's last gives 0. In a sparse block, missing becomes `width - 1`.
+    """
+    device, xp, n_columns, k = level.device, level.device.xp, len(block.columns), positions.shape[1]
+    node = level.per_entry(level.segment_node)
+    at, real = device.send(np.minimum(positions, n_columns - 1), positions < n_columns)
+    if isinstance(block, DenseBlock):
+        return block.codes[level.rows[:, None], at.take(node, axis=0)] * real.take(node, axis=0)
+    codes = ((block.zero_bin[at] - block.first_bin[at]) * real).astype(code_type(width))[node]
+    (wanted,) = device.send((np.arange(len(level))[:, None] << 32 | positions).ravel())
+    for part in pieces(len(node), device.budget.cells() * len(block.indptr) // (len(block.bins) + 1)):
+        bins, n_stored = stored_bins(xp, block, level.rows[part])
+        entry = repeat(xp.arange(part.start, part.stop), n_stored, len(bins))
+        key = node[entry] << 32 | (position := block.bin_position[bins])
+        place = xp.minimum(xp.searchsorted(wanted, key), len(wanted) - 1)
+        hit = xp.flatnonzero(wanted[place] == key)
+        bins, position = bins[hit], position[hit]
+        is_missing = bins + 1 == block.first_bin[position + 1]
+        codes[entry[hit], place[hit] % k] = xp.where(is_missing, width - 1, bins - block.first_bin[position])
+    return codes
+
+
+def sampled_blocks(binned: BinnedMatrix, level: Level, columns: NDArray[np.int32]) -> Iterator[Block]:
+    """Each node's own columns. A node with fewer than others in a block is padded with constants."""
+    home, position = binned.homes
+    for index, block in enumerate(binned.reached()):
+        own = np.where(home[columns] == index, position[columns], len(ids := block.columns))
+        own.sort(axis=1)
+        own = own[:, : np.count_nonzero(own.min(axis=0) < len(ids))]
+        if own.size:
+            width = block.width if isinstance(block, DenseBlock) else int(binned.bins.size[ids].max()) + 1
+            missing = block.missing if isinstance(block, DenseBlock) else width - 1
+            codes = gather(block, level, np.ascontiguousarray(own), width)
+            yield DenseBlock(codes, ids.take(own, mode="clip"), width, missing, block.split_type)

@@ -228,12 +228,6 @@ def code_alike(values: Array, edges: Array, codes: Array) -> tuple[bool, bool]:
 
 
 @kernel
-def code_values(values: Array, columns: Array, bins: BinEdges, codes: Array) -> None:
-    for i in range(len(values)):
-        codes[i] = code_of(bare(bins), columns[i], values[i])[0]
-
-
-@kernel
 def code_entries(
     values: RawMatrix, positions: Array, bins: BinEdges, first_bin: Array, entry_bins: Array, inexact: Array
 ) -> None:
@@ -291,15 +285,6 @@ def bin_matrix(
         device.map(bin_part, shares(device.threads, max(codes.shape), SMALLEST_SHARE // min(codes.shape))),
     )
     return codes, flags[0], flags[1]
-
-
-def bin_values(device: Device, values: Array, columns: Array, bins: BinEdges) -> Array:
-    codes = np.empty(len(values), np.int32)
-    device.map(
-        lambda part: code_values(values[part], columns[part], bins, codes[part]),
-        shares(device.threads, len(codes), SMALLEST_SHARE // 2),
-    )
-    return codes
 
 
 def bin_entries(

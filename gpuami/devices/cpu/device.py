@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuami.devices.base import Matrix, R, is_sparse
 from gpuami.devices.blocks import Block
-from gpuami.devices.cpu import binning, expectation, pairs, partition, predict, probabilities
+from gpuami.devices.cpu import binning, expectation, pairs, predict
 from gpuami.devices.cpu.histogram import tables
 from gpuami.devices.cpu.jit.compiler import kernel
 from gpuami.devices.cpu.matrix import RawMatrix, raw_matrix
@@ -23,27 +23,18 @@ from gpuami.devices.threads import LONGEST_SHARE, shares
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
-from gpuami.rules.draws import STRATUM, drawn_rows
-from gpuami.rules.importance import count_unseen, earn
 from gpuami.rules.monotone import bound_rates, relax
+from gpuami.rules.out_of_bag import count_unseen, earn, sum_errors
 from gpuami.rules.probabilities import Smoothing
 from gpuami.rules.pruning import cut_back
+from gpuami.rules.refining import place_each
 from gpuami.rules.shap import PathTables, Scratch, add_point, find_states, make_scratch
-from gpuami.rules.sizing import sum_errors
-from gpuami.rules.subsets import place_each
 
 LOOPS: dict[Any, Any] = {
     rule: kernel(rule) for rule in (cut_back, count_unseen, earn, place_each, sum_errors, bound_rates, relax)
 }
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
-
-
-@kernel
-def draw_rows(keys: Array, n_rows: int, n_drawn: int, out: Array) -> None:
-    for tree in range(len(keys)):
-        for stratum in range(out.shape[1]):
-            out[tree, stratum] = drawn_rows(keys[tree], stratum, n_rows, n_drawn)
 
 
 @kernel
@@ -81,15 +72,7 @@ class CpuDevice(NumpyDevice):
         self.by_ranges(lambda start, stop: expectation.fill_logs(table, start, stop, unit), size + 1)
         return table, expectation.small_node_table(unit)
 
-    sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
-    bin_entries = binning.bin_entries
-
-    def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
-        bits = np.empty((len(keys), -(-n_rows // STRATUM)), np.uint64)
-        self.by_ranges(
-            lambda i, j: draw_rows(keys[i:j], n_rows, n_drawn, bits[i:j]), len(keys), bits.shape[1]
-        )
-        return bits
+    sample, bin_matrix, bin_entries = binning.sample, binning.bin_matrix, binning.bin_entries
 
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         LOOPS[rule](*arguments)
@@ -110,49 +93,13 @@ class CpuDevice(NumpyDevice):
         scan_listed(level.objective, level.nodes, histograms, output, len(best))
         return best
 
-    def take(self, matrix: Matrix, level: Level, columns: NDArray[Any]) -> Array:
-        values, source = np.empty(len(level.rows)), raw_matrix(matrix)
-        self.by_ranges(
-            lambda start, stop: partition.take(
-                source, level.rows, level.first_row, columns, values, start, stop
-            ),
-            len(values),
-            cost=16 if is_sparse(matrix) else 2,
-        )
-        return values
-
-    def assign(
-        self, values: Array, level: Level, branches: Branches, first_bucket: NDArray[np.int64], n_buckets: int
-    ) -> tuple[Array, NDArray[np.int64]]:
-        of_entry = np.empty(len(values), np.int32 if n_buckets < 2**31 else np.int64)
-        segments = partition.Segments(level.first_entry, level.segment_node, level.n_classes, first_bucket)
-
-        def assign_range(start: int, stop: int) -> NDArray[np.int64]:
-            counts = np.zeros(n_buckets + 8, np.int64)  # the spare line keeps threads' counts apart
-            partition.assign(values, segments, branches, of_entry, counts, start, stop)
-            return counts[:n_buckets]
-
-        if n_buckets > len(values):
-            return of_entry, assign_range(0, len(values))
-        first, *others = self.by_ranges(assign_range, len(values))
-        return of_entry, sum(others, first)
-
-    def partition(
-        self, payload: Array, bucket: Array, counts: NDArray[np.int64], kept: NDArray[np.bool_]
-    ) -> Array:
-        sizes = counts * kept
-        ends = sizes.cumsum()
-        out = np.empty(ends[-1], payload.dtype)
-        partition.scatter(payload, bucket, ends - sizes, kept, out)
-        return out
-
     pack = staticmethod(predict.pack)
 
     def probabilities(self, trees: Trees, smoothing: Smoothing) -> NDArray[np.float64]:
-        if smoothing.n_classes > probabilities.MOST_CLASSES:
+        if smoothing.n_classes > predict.MOST_CLASSES:
             return super().probabilities(trees, smoothing)
         first, table = trees.first_node, np.zeros((trees.n_nodes, smoothing.n_classes))
-        fill = partial(probabilities.fill_probabilities, trees.class_counts, smoothing, table.ravel())
+        fill = partial(predict.fill_probabilities, trees.class_counts, smoothing, table.ravel())
         self.by_ranges(
             lambda i, j: fill(first[i], first[j]), len(trees), (table.size + len(table)) // len(trees)
         )

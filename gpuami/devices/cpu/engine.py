@@ -37,17 +37,16 @@ from gpuami.devices.cpu.workspace import (
     level_search,
     workspace_for,
 )
-from gpuami.devices.editing import concatenate
 from gpuami.devices.engine import Plan, Progress, Roots, Step, weighed
 from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level, Sums
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.threads import current, run_tasks
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate
 from gpuami.rules.common import MULTIWAY, N_FIELDS, SCORE
 from gpuami.rules.expectation import MANY_CLASSES
-from gpuami.rules.thresholds import DECIMALS
+from gpuami.rules.refining import DECIMALS
 
 SUBTREE_CELLS = 1 << 18  # a node with more rows times columns shares a level, and its threads
 SMALLEST_TASK = 1 << 13  # cells of roots; each is visited once a level

@@ -23,9 +23,17 @@ from gpuami.devices.cpu.workspace import Search
 from gpuami.rules.common import MISSING, ONE_VS_REST, STOP, THRESHOLD, Array, BinEdges, Split
 from gpuami.rules.criteria import Parent
 from gpuami.rules.lanes import int64, where
+from gpuami.rules.refining import (
+    FEWEST_VALUES,
+    NO_VALUE,
+    WHOLE_COLUMN,
+    list_values,
+    lower_edge,
+    place_values,
+    subset_penalty,
+    window_of,
+)
 from gpuami.rules.splitting import Pair, is_better, no_split, scan_multiway
-from gpuami.rules.subsets import FEWEST_VALUES, NO_VALUE, list_values, place_values, subset_penalty
-from gpuami.rules.thresholds import WHOLE_COLUMN, lower_edge, window_of
 from gpuami.rules.ties import SLACK, outranks, score_key
 
 TOO_MANY = -1  # in place of a number of rows: they do not fit the workspace

@@ -49,9 +49,9 @@ from gpuami.rules.criteria import Parent, parent_of, term
 from gpuami.rules.draws import column_order, derived_key, drawn_column, next_draws
 from gpuami.rules.expectation import SMALL_NODE, log_term
 from gpuami.rules.lanes import int64
+from gpuami.rules.pruning import is_open, weak_splits
+from gpuami.rules.refining import NO_VALUE
 from gpuami.rules.splitting import no_split, read_split, write_split
-from gpuami.rules.stopping import is_open, weak_splits
-from gpuami.rules.subsets import NO_VALUE
 from gpuami.rules.weights import (
     bounded_scale,
     design_term,

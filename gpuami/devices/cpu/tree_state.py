@@ -14,8 +14,8 @@ from gpuami.devices.cpu.workspace import Search
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import LEAF, STOP, Array, Branches, Nodes
 from gpuami.rules.draws import ColumnDraws
-from gpuami.rules.stopping import Limits
-from gpuami.rules.thresholds import midway
+from gpuami.rules.pruning import Limits
+from gpuami.rules.refining import midway
 from gpuami.rules.weights import weight_of
 
 # How many nodes, branches, counts, cuts and trees are written; the last tree's root; the next node to split.

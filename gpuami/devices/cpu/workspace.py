@@ -12,7 +12,7 @@ from gpuami.devices.cpu.sorting import RADIX_BITS, SortSpace
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Memory
 from gpuami.rules.common import THRESHOLD, Array, Histograms, Nodes, Objective, Weights
-from gpuami.rules.subsets import Categories
+from gpuami.rules.refining import Categories
 
 # A table has a count at `label * LABEL_STEP + slot * SLOT_STEP + code`, with a slot for each column.
 # The spare cache lines keep slots and labels out of each other's cache sets.

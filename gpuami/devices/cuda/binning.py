@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuami.devices.cuda.grids import item, tile_place
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import sort_key
+from gpuami.devices.cuda.teams import item, tile_place
 from gpuami.rules.common import Array, BinEdges
 from gpuami.rules.lanes import Lane, int64
 from gpuami.rules.routing import code_at, code_of

@@ -13,17 +13,16 @@ from numpy.typing import NDArray
 from gpuami.devices.arrays.histogram import plan_histograms
 from gpuami.devices.base import Device, Host, Matrix, holds, is_sparse
 from gpuami.devices.blocks import Block, DenseBlock
-from gpuami.devices.cuda import binning, idioms, pairs, predict, shap, store, transfers
+from gpuami.devices.cuda import binning, idioms, pairs, predict, store
 from gpuami.devices.cuda.binning import dense
 from gpuami.devices.cuda.frontier import entries_of, lay_out
-from gpuami.devices.cuda.grids import over_items, over_tiles
-from gpuami.devices.cuda.histogram.cells import dense_cells, whole_groups
-from gpuami.devices.cuda.histogram.counting import count_tables, count_type, source_of
+from gpuami.devices.cuda.histogram import count_tables, count_type, dense_cells, source_of, whole_groups
 from gpuami.devices.cuda.jit.compiler import compiling
-from gpuami.devices.cuda.partition.rows import MOST_BUCKETS, assign, over_stretches, scatter, take
+from gpuami.devices.cuda.partition import MOST_BUCKETS, assign, over_stretches, scatter, take
 from gpuami.devices.cuda.splitting.expectation import log_table
 from gpuami.devices.cuda.splitting.scans import scan_into
 from gpuami.devices.cuda.splitting.winners import Winners, empty_listed, update_winners
+from gpuami.devices.cuda.teams import over_items, over_tiles
 from gpuami.devices.cuda.toolkit import check_gpu
 from gpuami.devices.idioms import offsets
 from gpuami.devices.level import Level
@@ -69,7 +68,7 @@ class CudaDevice(Device):
     # Moving data
 
     def send(self, *arrays: NDArray[Any]) -> Sequence[Array]:
-        return transfers.send(arrays)
+        return store.send(arrays)
 
     def fetch(self, array: Array) -> NDArray[Any]:
         return array.get()
@@ -205,4 +204,4 @@ class CudaDevice(Device):
         over_items(predict.route, len(matrix), dense(matrix), packed, sent, ends)
         return self.fetch(ends)
 
-    explain = shap.explain
+    explain = predict.explain

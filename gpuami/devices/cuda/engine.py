@@ -10,19 +10,23 @@ from gpuami.devices.arrays.engine import ArrayEngine
 from gpuami.devices.base import holds
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import DenseBlock
-from gpuami.devices.cuda import frontier
+from gpuami.devices.cuda import frontier, partition
 from gpuami.devices.cuda.binning import dense
 from gpuami.devices.cuda.frontier import Extents, LevelRows, Need, Needs, n_fields
-from gpuami.devices.cuda.grids import over_items
-from gpuami.devices.cuda.histogram.cells import dense_cells
-from gpuami.devices.cuda.histogram.counting import count_type, source_of
-from gpuami.devices.cuda.partition import children
-from gpuami.devices.cuda.partition.children import Births, Parents, Partitioned, Reach
-from gpuami.devices.cuda.partition.rows import over_stretches, scatter
-from gpuami.devices.cuda.refining.settling import Buckets, Lineage, OpenLevel, settle
-from gpuami.devices.cuda.refining.subsets import MOST_ORDERED
-from gpuami.devices.cuda.refining.thresholds import N_ZONES, RawColumns, Windows
+from gpuami.devices.cuda.histogram import count_type, dense_cells, source_of
+from gpuami.devices.cuda.partition import Partitioned, over_stretches, scatter
+from gpuami.devices.cuda.refining import (
+    MOST_ORDERED,
+    N_ZONES,
+    Buckets,
+    Lineage,
+    OpenLevel,
+    RawColumns,
+    Windows,
+    settle,
+)
 from gpuami.devices.cuda.splitting.winners import Winners, empty_listed, update_winners
+from gpuami.devices.cuda.teams import over_items
 from gpuami.devices.cuda.trees import GrowingTrees, fetch_trees
 from gpuami.devices.engine import Plan, Progress, Roots, weighed
 from gpuami.devices.level import Level, Paths, Sums
@@ -31,7 +35,7 @@ from gpuami.devices.trees import Trees
 from gpuami.rules.common import MISSING, MULTIWAY, N_FIELDS, ONE_VS_REST, THRESHOLD, Array, Nodes, Weights
 from gpuami.rules.draws import next_draws
 from gpuami.rules.expectation import MANY_CLASSES
-from gpuami.rules.thresholds import DECIMALS
+from gpuami.rules.refining import DECIMALS
 
 MOST_ENTRIES = 1 << 25  # in the trees that grow together
 BYTES_PER_ENTRY = 128  # its row, its bucket, its place in `Nodes.expected_mi`, and its share of the nodes
@@ -57,7 +61,7 @@ class CudaEngine(ArrayEngine):
         fewest_bins = int(binned.bins.size[self.rough].min()) if len(self.rough) else 0
         most_values = max(block.width * (block.split_type != THRESHOLD) for block in blocks)
         most_children = max(most_values * (MULTIWAY in types), 2)
-        self.reach = Reach(most_values, most_children, ONE_VS_REST in types, fewest_bins > 0)
+        self.reach = partition.Reach(most_values, most_children, ONE_VS_REST in types, fewest_bins > 0)
         self.widths, draws = sorted({block.width for block in blocks}), plan.draws
         self.sent_widths, shuffles, steps = send(np.array(self.widths), draws.shuffles, draws.steps)
         described = binned.device_bins, *send(binned.exact, types, DECIMALS), fewest_bins
@@ -160,23 +164,23 @@ class DeviceGrowth:
         engine, of_entry = self.engine, self.of_entry[: len(entries.rows)]
         weights = self.roots.weights or Weights(*[entries.counts] * 3)
         source = Partitioned(engine.columns.matrix, entries, weights, self.in_bag, self.cache, of_entry)
-        over_stretches(children.assign_children, len(of_entry), source, lineage, self.trees, buckets)
+        over_stretches(partition.assign_children, len(of_entry), source, lineage, self.trees, buckets)
         needs = cupy.empty((n_fields(engine.widths), n_slots + 1), np.int64)
         tally = Needs(engine.sent_widths, frontier.spare_cells(self.device, n_slots), needs, buckets.totals)
-        above = Parents(engine.plan.limits, lineage, self.trees, buckets)
-        over_items(children.count_children, n_slots, above, engine.reach, tally)
+        above = partition.Parents(engine.plan.limits, lineage, self.trees, buckets)
+        over_items(partition.count_children, n_slots, above, engine.reach, tally)
         return frontier.summed(self.device, tally, engine.widths)
 
     def open(self, rows: Array, lineage: Lineage, buckets: Buckets, layout: Extents) -> OpenLevel | None:
         """Appends the children to the trees, and gives those that are open, if any are."""
         level = self.empty_level(layout.total, lineage.depth + 1)
         cursors = cupy.empty((2, len(buckets.counts)), np.int32)
-        births = Births(layout.first, self.n_nodes, self.n_counts, cursors)
+        births = partition.Births(layout.first, self.n_nodes, self.n_counts, cursors)
         self.n_nodes += layout.total[Need.BORN]
         self.n_counts += layout.total[Need.COUNTS]
         self.trees = self.trees.with_room(self.n_nodes, self.n_counts, 0)
-        above = Parents(self.engine.plan.limits, lineage, self.trees, buckets)
-        over_items(children.open_children, layout.first.shape[1] - 1, self.objective, above, births, level)
+        above = partition.Parents(self.engine.plan.limits, lineage, self.trees, buckets)
+        over_items(partition.open_children, layout.first.shape[1] - 1, self.objective, above, births, level)
         if not layout.total[Need.NODES]:
             return None
         over_stretches(scatter, len(rows), rows, self.of_entry, cursors, level.entries.rows)

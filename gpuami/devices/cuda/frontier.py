@@ -11,9 +11,9 @@ import numpy as np
 from cupyx import jit
 from numpy import uint64
 
-from gpuami.devices.cuda.grids import item, over_items
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import accumulate
+from gpuami.devices.cuda.teams import item, over_items
 from gpuami.devices.level import Level
 from gpuami.devices.memory import Memory
 from gpuami.rules.common import Array, Nodes

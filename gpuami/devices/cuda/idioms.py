@@ -5,10 +5,10 @@ import numpy as np
 from cupyx import jit
 
 from gpuami.devices import idioms
-from gpuami.devices.cuda.grids import THREADS, item, over_items
+from gpuami.devices.cuda import partition
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import unsigned
-from gpuami.devices.cuda.partition import rows
+from gpuami.devices.cuda.teams import THREADS, item, over_items
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import int64
 from gpuami.rules.routing import first_at_least
@@ -62,5 +62,5 @@ def range_sums(values: Array, first: Array) -> Array:
 @idioms.bincount.register(cupy.ndarray)
 def bincount(values: Array, size: int) -> Array:
     out = cupy.zeros(size, np.int32)
-    rows.over_stretches(rows.bincount, len(values), values, out)
+    partition.over_stretches(partition.bincount, len(values), values, out)
     return out

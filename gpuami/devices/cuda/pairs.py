@@ -10,9 +10,9 @@ from cupyx import jit
 from numpy import int32
 
 from gpuami.devices.base import Device
-from gpuami.devices.cuda.grids import item, over_items
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import popcount
+from gpuami.devices.cuda.teams import item, over_items
 from gpuami.devices.planes import Planes, ScoredPairs, Tiles, is_pair, n_cells
 from gpuami.rules.common import Array
 from gpuami.rules.lanes import Lane, int64

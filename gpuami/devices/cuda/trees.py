@@ -6,9 +6,9 @@ import cupy
 import numpy as np
 
 from gpuami.devices.cuda.frontier import span
-from gpuami.devices.cuda.grids import item, over_items
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import accumulate
+from gpuami.devices.cuda.teams import item, over_items
 from gpuami.devices.memory import Memory
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import STOP, Array, Branches

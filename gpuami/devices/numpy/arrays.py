@@ -10,7 +10,7 @@ from gpuami.devices.base import Device, Matrix, is_sparse, stored
 from gpuami.devices.memory import pieces
 from gpuami.rules.routing import stored_value
 
-LANES = 1 << 15
+LANES, FEW_LANES = 1 << 15, 1 << 12  # a few take less time than finding the free memory
 
 
 def as_slice(positions: NDArray[Any]) -> slice | NDArray[Any]:
@@ -30,8 +30,8 @@ def read(matrix: Matrix, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[n
 
 def by_lanes(device: Device, rule: Callable[[slice], NDArray[Any]], length: int, dtype: Any) -> NDArray[Any]:
     """A rule's result for every lane, computed a cache-sized slice at a time."""
-    out = np.empty(length, dtype)
-    device.map(lambda part: out.__setitem__(part, rule(part)), pieces(length, LANES))
+    out, most = np.empty(length, dtype), LANES if length < FEW_LANES else device.budget.cells(device.threads)
+    device.map(lambda part: out.__setitem__(part, rule(part)), pieces(length, min(most, LANES)))
     return out
 
 

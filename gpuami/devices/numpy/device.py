@@ -14,17 +14,15 @@ from gpuami.devices.auto import Meter
 from gpuami.devices.base import Host, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
-from gpuami.devices.memory import BEST_HOST_BATCH, Budget, pieces
-from gpuami.devices.numpy import binning, pairs, partition, predict, probabilities
+from gpuami.devices.memory import Budget
+from gpuami.devices.numpy import binning, pairs, partition, predict
 from gpuami.devices.numpy.arrays import by_lanes
-from gpuami.devices.numpy.expectation import own_expected_mi
 from gpuami.devices.numpy.histogram import count_tables
-from gpuami.devices.numpy.splitting import scan
+from gpuami.devices.numpy.splitting import own_expected_mi, scan
 from gpuami.devices.splits import Records, best_records, no_splits
 from gpuami.devices.threads import run_tasks
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import COLUMN, Array, Histograms
-from gpuami.rules.draws import STRATUM, drawn_rows
 from gpuami.rules.expectation import x_log_x
 
 
@@ -35,7 +33,7 @@ class NumpyDevice(Host):
     sample, bin_matrix, bin_values = binning.sample, binning.bin_matrix, binning.bin_values
     bin_entries = binning.bin_entries
     take, assign, partition = partition.take, partition.assign, staticmethod(partition.partition)
-    probabilities, route = staticmethod(probabilities.probabilities), predict.route
+    probabilities, route = staticmethod(predict.probabilities), predict.route
     expected_mi = staticmethod(own_expected_mi)
     shap_values = predict.shap_values
     score_pairs = pairs.score_pairs
@@ -78,11 +76,6 @@ class NumpyDevice(Host):
 
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         rule(*arguments)
-
-    def draw_rows(self, keys: NDArray[np.uint64], n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
-        strata = np.arange(-(-n_rows // STRATUM))
-        parts = pieces(len(keys), BEST_HOST_BATCH // len(strata))
-        return np.concatenate([drawn_rows(keys[part, None], strata, n_rows, n_drawn) for part in parts])
 
     def pack(self, trees: Trees, probabilities: NDArray[np.float64]) -> Any:
         return trees, probabilities

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln, ndtri
 
 from gpuami.data.columns import factorize_sorted
 from gpuami.scoring.counts import Floats, Groups
@@ -79,6 +78,8 @@ def ordered_view(design: Design) -> View:
 
     Each stratum numbers only the levels that it has, so small strata have small tables.
     """
+    from scipy.special import ndtri  # slow to import, and scores alone do not need it
+
     (values, value), repeats = factorize_sorted(aligned(design)), repeats_of(design)
     rows = np.bincount(value, repeats)
     shares = ((rows.cumsum() - rows / 2) / rows.sum()).clip(0.5 / rows.sum(), 1 - 0.5 / rows.sum())
@@ -119,6 +120,8 @@ def views_of(design: Design, test: str) -> list[View]:
 
 def least_log_p(design: Design) -> float:
     """No p-value is below the chance of one arrangement of the target, or of two that mirror each other."""
+    from scipy.special import gammaln
+
     view = views_of(design, "shift")[0]
     sizes = view.groups.sums[0 if view.groups.is_even else 1, ..., None]
     sizes = view.sides(sizes)[..., 0] if design.per_class else sizes

@@ -10,16 +10,15 @@ from numpy.typing import NDArray
 from gpuami.data.matching import Rows
 from gpuami.data.weights import Weighting, weigh_rows
 from gpuami.devices.binned import BinnedMatrix
-from gpuami.devices.editing import concatenate, keep_splits
 from gpuami.devices.engine import Progress, Roots
 from gpuami.devices.engines import open_engine
 from gpuami.devices.level import Level, Paths
 from gpuami.devices.memory import BYTES_PER_ROW, pieces
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate, keep_splits
 from gpuami.devices.votes import bags_of
 from gpuami.rules.common import LEAF
 from gpuami.rules.draws import STRATUM, ColumnDraws, derived_key
-from gpuami.rules.sizing import Trial, sum_errors
+from gpuami.rules.out_of_bag import Trial, sum_errors
 from gpuami.scoring.evaluator import first_level
 from gpuami.tree.baseline import sample_rows
 from gpuami.tree.growing.grower import grow

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuami.devices.editing import concatenate, graft
 from gpuami.devices.engine import Engine, Progress, Roots, Step, leaves_of
 from gpuami.devices.idioms import ranges
 from gpuami.devices.level import Level, Paths, join_levels
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, concatenate, graft
 from gpuami.rules.draws import derived_key
-from gpuami.rules.stopping import Limits, is_open, weak_splits
+from gpuami.rules.pruning import Limits, is_open, weak_splits
 
 Stepper = Callable[[Level], list[Step] | None]  # splits each level in the engine's place, until it gives None
 
@@ -28,10 +26,10 @@ def grow(
     if not stepper and engine.can_finish(roots).all():
         return concatenate(engine.finish(roots, Roots(np.arange(len(roots)), roots.paths), progress))
     parts, replaced, n_nodes, set_aside = [leaves_of(roots)], [np.empty(0, np.int64)], len(roots), []
-    level = open_nodes(engine.plan.limits, replace(roots, growing=roots.paths, kept={}))
+    level = open_nodes(engine.plan.limits, replace(roots, growing=roots.paths))
     while len(level):
         if (steps := stepper(level) if stepper else None) is None:
-            stepper, is_small = None, with_siblings(level.paths, engine.can_finish(level))
+            stepper, is_small = None, engine.can_finish(level)
             if is_small.any():
                 set_aside.append(level.select(is_small))
                 level = level.select(~is_small)
@@ -54,13 +52,6 @@ def grow(
         parts += engine.finish(level, Roots(np.arange(len(level)), level.paths))
         replaced.append(level.paths.number)
     return graft(parts, np.concatenate(replaced))
-
-
-def with_siblings(paths: Paths, is_small: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The small nodes whose siblings are small too. A large node's tables come cheaply from its sibling's."""
-    if is_small.all() or not is_small.any():
-        return is_small
-    return is_small & ~np.isin(paths.parent, paths.parent[~is_small])
 
 
 def open_nodes(limits: Limits, level: Level) -> Level:

@@ -240,7 +240,6 @@ class Lookahead:
         if not is_active.any():
             # If no choice has differed, the rest would be the greedy tree again, so growth stops.
             return None if self.has_differed else []
-        growing, level = level, replace(level, kept=None)  # what is counted here is not for the next level
         advice = Advice(engine.choose(level), np.zeros(len(level)))
         is_active &= advice.records[:, SCORE] > -np.inf
         with_pairs = is_stuck(rows, share, level.adjusted_gains(advice.records), d) & (horizon > 1)
@@ -256,7 +255,7 @@ class Lookahead:
                 )
                 is_active[node] = worth > 0
         self.active_parents = set(level.paths.number[is_active].tolist())
-        return advice.followed(engine, growing)
+        return advice.followed(engine, level)
 
     def compare(
         self, level: Level, node: NDArray[np.intp], records: Records, horizon: int, advice: Advice

@@ -17,7 +17,7 @@ from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.idioms import run_starts
 from gpuami.devices.level import Level
 from gpuami.rules.draws import derived_key
-from gpuami.rules.subsets import Categories, place_each
+from gpuami.rules.refining import Categories, place_each
 from gpuami.scoring.evaluator import cells_of
 from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.orders import Order, positions_among, read_cells, with_columns

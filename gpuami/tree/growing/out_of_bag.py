@@ -15,7 +15,7 @@ from gpuami.devices.memory import pieces
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import bags_of
 from gpuami.rules.draws import STRATUM, drawn_before, drawn_rows
-from gpuami.rules.importance import Unseen, count_unseen, earn
+from gpuami.rules.out_of_bag import Unseen, count_unseen, earn
 from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Model
 from gpuami.tree.params import sample_size
@@ -30,6 +30,7 @@ from gpuami.tree.routing import (
 SMALLEST_SHARE = 1 << 15  # rows and nodes; waking a thread costs about as much
 BYTES_PER_ENTRY = 12  # that slicing a sparse matrix copies
 STANDARD_ERRORS = 2.0  # by which the votes must agree with the classes, for the forest to explain anything
+DRAWN_TOGETHER = 1 << 20  # rows, over several trees
 
 
 def as_flags(bits: NDArray[np.uint64]) -> NDArray[np.bool_]:
@@ -54,10 +55,9 @@ class Bags:
         self.n_drawn = sample_size(training.params.max_samples, self.n_positions)
         self.has_repeats = self.n_positions > len(training.rows)
 
-    def of_strata(self, trees: slice, strata: NDArray[np.int64]) -> NDArray[np.uint64]:
-        """For some trees, a bit for each position of some strata that they draw."""
-        if not self.has_repeats:
-            return self.host.draw_rows(self.keys[trees], self.n_positions, self.n_drawn).take(strata, axis=1)
+    def of_strata(self, trees: slice, strata: Any = None) -> NDArray[np.uint64]:
+        """For some trees, a bit for each position that they draw, of some strata or of all."""
+        strata = np.arange(-(-self.n_positions // STRATUM)) if strata is None else strata
         return drawn_rows(self.keys[trees, None], strata, self.n_positions, self.n_drawn)
 
     @cached_property
@@ -65,7 +65,7 @@ class Bags:
         """For each tree, a bit for each row of the table that it draws; of a repeated row, the first copy."""
         rows, copies, n = self.training.rows, self.training.copies, len(self.labels)
         if self.n_positions == len(rows) == n:
-            return self.host.draw_rows(self.keys, n, self.n_drawn)
+            return np.concatenate(self.host.map(self.of_strata, pieces(len(self.keys), DRAWN_TOGETHER // n)))
         first = offsets(self.weighting.frequency)[rows]
         if copies is not None:
             first = np.unique(copies, return_index=True)[1]
@@ -79,16 +79,15 @@ class Bags:
 
     def drawn_copies(self, tree: int) -> NDArray[np.int64]:
         """How many of each row's a tree draws."""
-        key, copies = self.keys[tree : tree + 1], self.training.copies
-        if copies is not None:
-            drawn = as_flags(self.host.draw_rows(key, self.n_positions, self.n_drawn)[0])
+        if (copies := self.training.copies) is not None:
+            drawn = as_flags(self.of_strata(slice(tree, tree + 1))[0])
             return np.bincount(copies[drawn[: len(copies)]], minlength=len(self.labels))
         ends = offsets(self.weighting.frequency)  # only the strata that these fall in are visited
         stratum = np.maximum(ends - 1, 0) // STRATUM
         is_new = np.diff(stratum, prepend=-1) > 0
         bits = self.of_strata(slice(tree, tree + 1), stratum[is_new])[0, is_new.cumsum() - 1]
         earlier = bits << (STRATUM * (stratum + 1) - ends).astype(np.uint64)  # NumPy's shift by 64 gives 0
-        before = drawn_before(key, stratum * STRATUM, self.n_positions, self.n_drawn)
+        before = drawn_before(self.keys[tree, None], stratum * STRATUM, self.n_positions, self.n_drawn)
         return np.diff(before + np.bitwise_count(earlier))
 
 

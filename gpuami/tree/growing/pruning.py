@@ -1,6 +1,7 @@
-"""Cutting back a grown tree: to what beats chance, and to a number of leaves."""
+"""Cutting back a grown tree, and keeping its probabilities true to the classes."""
 
 import math
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
@@ -8,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.devices.base import Host
-from gpuami.devices.editing import keep_splits
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, keep_splits
 from gpuami.rules.common import LEAF, Array
 from gpuami.rules.pruning import cut_back
 from gpuami.rules.weights import bounded_scale, mixing
+from gpuami.tree.model import FEW_CLASSES, Model, reweighted
 from gpuami.tree.params import TreeParams
 
 LEAST_GAIN = 0.5  # nats by weight, for a split that rests on its rows: what one fixed split gains by chance
@@ -163,3 +164,45 @@ def best_sums(left: Floats, right: Floats, most: int) -> tuple[Floats, NDArray[n
         better = np.flatnonzero(offered > sums[i : i + len(offered)])
         sums[i + better], on_left[i + better] = offered[better], i
     return sums, on_left
+
+
+NOISE_ROWS = 10.0  # the pseudo-rows that are added if a tree explains none of the classes' entropy
+TELLING_ROWS = 16.0  # if a node expects fewer rows of a very rare class, having none is weak evidence
+TOLERANCE, MOST_STEPS = 0.005, 30
+
+
+def calibrated(model: Model, host: Host) -> Model:
+    """The noisier the classes, the more of a small leaf's rate is luck, and the more it is shrunk."""
+    tree = model.tree
+    if tree.n_nodes == 1:
+        return model
+    is_leaf = tree.column == LEAF
+    unexplained = round(float(tree.entropies[is_leaf].sum() / tree.entropies[0]), 6)
+    rare_rows = TELLING_ROWS * max(1 - 2 * tree.balance, 0.0)
+    model = replace(model, shrinkage=model.shrinkage + NOISE_ROWS * unexplained, rare_rows=rare_rows)
+    if len(model.classes) > FEW_CLASSES:
+        return model
+    root = slice(tree.count_first[1])
+    rates = np.bincount(tree.count_class[root], tree.evidence[root], len(model.classes))
+    shares, weights = host.probabilities(tree, model.smoothing)[is_leaf], tree.weights[is_leaf]
+    return replace(model, calibration=raking_weights(shares, weights / weights.sum(), rates / rates.sum()))
+
+
+def raking_weights(
+    shares: NDArray[np.float64], weights: NDArray[np.float64], rates: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """A factor for each class, under which the leaves' mean probability of it is its rate in training.
+
+    Shrinking moves a rare class's mean. The factors leave the order of two classes' leaves as it was.
+    """
+    factors, least = np.ones(len(rates)), 1e-12
+    for _ in range(MOST_STEPS):
+        weighed = reweighted(shares, factors)
+        mean = np.einsum("i,ij->j", weights, weighed) + least
+        ratio = (rates + least) / mean
+        if abs(ratio - 1).max() < TOLERANCE:
+            break
+        # A factor hardly moves a leaf that is nearly pure, so such classes take half of Newton's longer step.
+        slope = np.einsum("i,ij,ij->j", weights, weighed, 1 - weighed) / mean
+        factors *= ratio ** (1 / (2 * slope).clip(0.02, 1))
+    return factors

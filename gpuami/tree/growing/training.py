@@ -16,12 +16,12 @@ from gpuami.rules.common import LEAF, Array
 from gpuami.rules.draws import ColumnDraws
 from gpuami.scoring.pairs.node import node_planes
 from gpuami.tree.baseline import read_columns, summarised
-from gpuami.tree.growing.calibration import calibrated
 from gpuami.tree.growing.forest import Forest
 from gpuami.tree.growing.grower import Progress
 from gpuami.tree.growing.lookahead import Builder, grow_ahead
 from gpuami.tree.growing.monotone import constrained
 from gpuami.tree.growing.ordering import prepare
+from gpuami.tree.growing.pruning import calibrated
 from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.growing.wide import n_telling_columns, with_widest_margins
 from gpuami.tree.model import Model

@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 
 from gpuami.devices.binned import BinnedMatrix
 from gpuami.devices.blocks import FEW_VALUES
-from gpuami.devices.editing import extract
 from gpuami.devices.engine import Engine
 from gpuami.devices.idioms import lengths
 from gpuami.devices.level import Level
 from gpuami.devices.memory import pieces
-from gpuami.devices.trees import Trees
+from gpuami.devices.trees import Trees, extract
 from gpuami.devices.votes import NO_SHARES, NONE_IN_BAG, Votes
 from gpuami.rules.common import LEAF, SCORE, STOP
-from gpuami.rules.thresholds import DECIMALS, midway
+from gpuami.rules.refining import DECIMALS, midway
 from gpuami.tree.baseline import read_columns
 from gpuami.tree.orders import read_cells
 

@@ -98,14 +98,13 @@ def count_slots(
 
 
 @kernel
-def count_jobs(given: Search, jobs: Array, tables: Array) -> None:
-    """Each job is (node, first entry, end, first position, end, where its tables begin in `tables`)."""
+def count_jobs(given: Search, jobs: Array, n_columns: int, tables: Array) -> None:
+    """Each job is (node, first entry, end, where its tables begin in `tables`)."""
     search, (out,) = by_reference(given), bare((tables,))
     for job in range(len(jobs)):
-        node, entries, origin = jobs[job, 0], (jobs[job, 1], jobs[job, 2]), jobs[job, 5]
-        first_position, end = jobs[job, 3], jobs[job, 4]
-        for start in range(first_position, end, SLOTS):
-            n_slots = min(end - start, SLOTS)
+        node, entries, origin = jobs[job, 0], (jobs[job, 1], jobs[job, 2]), jobs[job, 3]
+        for start in range(0, n_columns, SLOTS):
+            n_slots = min(n_columns - start, SLOTS)
             for slot in range(n_slots):
                 search.space.queued[slot] = column_at(search.columns, start + slot).address
             count_slots(search, node, entries, n_slots, column_at(search.columns, start).stride, out, origin)

@@ -29,7 +29,7 @@ from gpuami import rules
 from gpuami.devices.auto import KernelError
 from gpuami.devices.cpu import store
 from gpuami.devices.cpu.jit.intrinsics import float_as_bits
-from gpuami.rules import expectation, lanes, splitting, subsets
+from gpuami.rules import expectation, lanes, refining, splitting
 from gpuami.rules.expectation import SUMMED_ROWS, x_log_x
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -206,8 +206,8 @@ APART = (
     expectation.cached_expected_mi,
     splitting.consider,
     splitting.scan_multiway,
-    subsets.subset_penalty,
-    subsets.place_values,
+    refining.subset_penalty,
+    refining.place_values,
 )
 for found in iter_modules(rules.__path__, f"{rules.__name__}."):
     module = import_module(found.name)

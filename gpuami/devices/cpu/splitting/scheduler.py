@@ -81,9 +81,7 @@ class Scheduler:
         n_columns, cells = block.codes.shape[1], block.width * level.n_classes
         is_compared = few_codes.suits(block, level)
         description: Any = None if is_compared.all() else describe(block).ravel()
-        tables, origins = count_large_nodes(
-            block, level, description, ~is_compared, self.workspaces, self.threads
-        )
+        tables, origins = count_large_nodes(block, level, description, ~is_compared, self.workspaces)
         # Counting a row is several times cheaper than scanning a cell.
         costs = (level.sizes * (origins < 0) + 4 * np.minimum(level.sizes, cells) + PAIR_COST) * n_columns
         grain = 8 if n_columns < 64 * self.threads and not len(tables) else 64

@@ -12,11 +12,20 @@ from cupyx import jit
 from numpy import inf, uint64
 
 from gpuami.devices.cuda.frontier import span
-from gpuami.devices.cuda.grids import THREADS, item, quotient
-from gpuami.devices.cuda.histogram.cells import PairCells
+from gpuami.devices.cuda.histogram import PairCells
 from gpuami.devices.cuda.jit.intrinsics import LOWEST_KEY, SIGN_BIT, float_of, onward, sort_key
 from gpuami.devices.cuda.splitting.expectation import ask_expected_mi, known_expected_mi
-from gpuami.devices.cuda.teams import member, n_members, piece_of, team_highest, team_of, team_sum
+from gpuami.devices.cuda.teams import (
+    THREADS,
+    item,
+    member,
+    n_members,
+    piece_of,
+    quotient,
+    team_highest,
+    team_of,
+    team_sum,
+)
 from gpuami.rules.common import MISSING, N_FIELDS, Array, Histograms, Nodes, Objective, Split
 from gpuami.rules.criteria import (
     Children,

@@ -9,9 +9,9 @@ import numpy as np
 from cupyx import jit
 from numpy import uint64
 
-from gpuami.devices.cuda.grids import THREADS, item, over_items, owner
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import unsigned
+from gpuami.devices.cuda.teams import THREADS, item, over_items, owner
 from gpuami.devices.idioms import bits
 from gpuami.rules.common import Array, Nodes, Objective
 from gpuami.rules.expectation import child_expected_mi, margin_expected_mi, x_log_x

@@ -6,7 +6,7 @@ from cupyx import jit
 from numpy import inf
 
 from gpuami.devices.cuda.frontier import span
-from gpuami.devices.cuda.histogram.cells import PairCells
+from gpuami.devices.cuda.histogram import PairCells
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import int32, onward
 from gpuami.devices.cuda.splitting.cuts import (

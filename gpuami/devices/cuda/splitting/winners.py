@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 from numpy import inf
 
-from gpuami.devices.cuda.histogram.cells import PairCells
+from gpuami.devices.cuda.histogram import PairCells
 from gpuami.devices.cuda.jit.binding import Kernel
 from gpuami.devices.cuda.jit.intrinsics import LOWEST_KEY, sort_key
 from gpuami.devices.cuda.splitting.cuts import ScanOutput
@@ -14,8 +14,8 @@ from gpuami.devices.cuda.splitting.scans import scan_cells
 from gpuami.devices.cuda.teams import member, n_members, over_teams, piece_of, team_highest, team_of, team_sum
 from gpuami.rules.common import COLUMN, HIGH, LOW, N_FIELDS, STOP, THRESHOLD, Array, Nodes, Objective
 from gpuami.rules.lanes import int64
+from gpuami.rules.refining import WHOLE_COLUMN
 from gpuami.rules.routing import first_at_least
-from gpuami.rules.thresholds import WHOLE_COLUMN
 from gpuami.rules.ties import outranks, score_key, tie_key
 
 

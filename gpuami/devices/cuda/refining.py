@@ -1,37 +1,216 @@
-"""Each node's final split: its winner's window or values are sorted and scanned again."""
+"""Each node's final split: the values beside its cut, or its categories, are sorted and scanned again."""
 
 from typing import NamedTuple
 
 import cupy
 import numpy as np
 from cupyx import jit
-from numpy import inf, uint64
+from numpy import inf, nan, uint64
 
-from gpuami.devices.cuda.frontier import Extents, LevelRows, Need, count_tasks
-from gpuami.devices.cuda.histogram.cells import PairCells, empty_cells
-from gpuami.devices.cuda.jit.binding import Kernel
-from gpuami.devices.cuda.jit.intrinsics import onward
-from gpuami.devices.cuda.refining.subsets import ListedValues, order_values
-from gpuami.devices.cuda.refining.thresholds import (
-    ROWS_PER_MEMBER,
-    RawColumns,
-    Windows,
-    has_window,
-    take_windows,
-    threshold_of,
-    write_window,
+from gpuami.devices.cuda.binning import Dense, read
+from gpuami.devices.cuda.frontier import (
+    Extents,
+    LevelRows,
+    Need,
+    count_of,
+    count_tasks,
+    label_of,
+    span,
+    task_rows,
 )
-from gpuami.devices.cuda.sorting import Sorting, part_from, sorting_space, team_sort
+from gpuami.devices.cuda.histogram import PairCells, empty_cells
+from gpuami.devices.cuda.jit.binding import Kernel
+from gpuami.devices.cuda.jit.intrinsics import float_of, onward, sort_key, unsigned
 from gpuami.devices.cuda.splitting.scans import scan_into
-from gpuami.devices.cuda.splitting.winners import Winners
-from gpuami.devices.cuda.teams import member, n_members, over_teams, team_of, team_size, team_sum
+from gpuami.devices.cuda.splitting.winners import Listed, Winners
+from gpuami.devices.cuda.teams import (
+    Sorting,
+    item,
+    member,
+    n_members,
+    over_teams,
+    part_from,
+    share_of,
+    sorting_space,
+    team_of,
+    team_size,
+    team_sort,
+    team_sum,
+)
 from gpuami.devices.cuda.trees import GrowingTrees, Link
-from gpuami.rules.common import MISSING, MULTIWAY, N_FIELDS, STOP, THRESHOLD, Array, Nodes, Objective
-from gpuami.rules.lanes import int64
+from gpuami.rules.common import (
+    MISSING,
+    MULTIWAY,
+    N_FIELDS,
+    ONE_VS_REST,
+    STOP,
+    THRESHOLD,
+    Array,
+    BinEdges,
+    Histograms,
+    Nodes,
+    Objective,
+    Split,
+)
+from gpuami.rules.lanes import Lane, int64
+from gpuami.rules.refining import (
+    FEWEST_VALUES,
+    Categories,
+    list_values,
+    lower_edge,
+    midway,
+    place_values,
+    subset_penalty,
+    window_of,
+)
+from gpuami.rules.routing import first_at_least
 from gpuami.rules.splitting import no_split, read_split, write_split
-from gpuami.rules.subsets import Categories, subset_penalty
-from gpuami.rules.thresholds import lower_edge
 from gpuami.rules.ties import score_key
+
+ROWS_PER_MEMBER = 16
+N_ZONES = 3  # outside a window: below, above and missing
+
+
+class RawColumns(NamedTuple):
+    """Those arrays of `BinnedMatrix`, `DECIMALS`, and the fewest bins of a column that has windows, or 0."""
+
+    matrix: Dense
+    bins: BinEdges
+    exact: Array
+    split_types: Array
+    decimals: Array
+    fewest_bins: int
+
+
+class Windows(NamedTuple):
+    """The bins on either side of each node's cut.
+
+    Attributes:
+        first: Where each node's list begins, in `Sorting` and as cells.
+        n_rows: int32. Each node's rows inside its window.
+        outside: int64. Each segment's count in each of the zones outside it.
+    """
+
+    first: Array
+    n_rows: Array
+    outside: Array
+
+
+def has_window(columns: RawColumns, split: Split) -> bool:
+    is_rough = columns.split_types[split.column] == THRESHOLD and not columns.exact[split.column]
+    return split.score > -inf and is_rough and split.high != MISSING
+
+
+def window_ends(bins: BinEdges, split: Split) -> tuple[float, float]:
+    """(low, high), where low < value <= high is inside. With no bin below, `low` is NaN."""
+    low, high = window_of(bins, split.column, split.low, split.high)
+    edges = onward(bins.edges, bins.first[split.column])
+    return edges[low - 1] if low > 0 else nan, edges[high] if high < bins.size[split.column] - 1 else inf
+
+
+@Kernel
+def take_windows(
+    columns: RawColumns, entries: LevelRows, records: Array, space: Sorting, out: Windows
+) -> None:
+    """Puts the rows inside each node's window in its part of `space`, and counts the others."""
+    segment, start, stop = task_rows(entries, item(), n_members() * ROWS_PER_MEMBER)
+    node = entries.node[segment]
+    split = read_split(records, node * N_FIELDS)
+    below, above, missing = 0, 0, 0
+    if has_window(columns, split):
+        low, high = window_ends(columns.bins, split)
+        for entry in range(start + member(), stop, n_members()):
+            value = read(columns.matrix, entries.rows[entry], split.column)
+            if value <= low:
+                below += count_of(entries, entry)
+            elif value > high:
+                above += count_of(entries, entry)
+            elif value != value:
+                missing += count_of(entries, entry)
+            else:
+                at = out.first[node] + jit.atomic_add(out.n_rows, node, 1)
+                space.keys[at], space.payload[at] = sort_key(value), entry
+    for zone in range(N_ZONES):
+        count = team_sum(below if zone == 0 else above if zone == 1 else missing)[1]
+        if member() == 0 and count > 0:
+            jit.atomic_add(unsigned(out.outside), N_ZONES * segment + zone, uint64(count))
+
+
+def write_cell(histograms: Histograms, cell: int, value: Lane, label: Lane, count: Lane) -> None:
+    histograms.value[cell], histograms.label[cell], histograms.count[cell] = value, label, count
+
+
+def write_window(
+    entries: LevelRows, windows: Windows, node: int, own: Sorting, histograms: Histograms
+) -> int:
+    """Gives each row of a sorted window a cell, between those of the rows outside. Returns how many in all.
+
+    All lower rows have the value 0. A row inside has 1 more than the place of the first that equals it.
+    """
+    first, n_rows = windows.first[node], int64(windows.n_rows[node])
+    n_classes = span(entries.first_class, node)
+    start, stop = share_of(n_rows)
+    equal = first_at_least(own.keys, 0, start + 1, own.keys[start]) if start < stop else 0
+    for i in range(start, stop):
+        equal = equal if own.keys[i] == own.keys[equal] else i
+        entry = int64(own.payload[i])
+        label = label_of(entries, node, entry)
+        write_cell(histograms, first + n_classes + i, equal + 1, label, count_of(entries, entry))
+    for label in range(member(), n_classes, n_members()):
+        outside = onward(windows.outside, N_ZONES * (entries.first_class[node] + label))
+        write_cell(histograms, first + label, 0, label, outside[0])
+        write_cell(histograms, first + n_rows + n_classes + label, n_rows + 1, label, outside[1])
+        write_cell(histograms, first + n_rows + 2 * n_classes + label, MISSING, label, outside[2])
+    return n_rows + N_ZONES * n_classes
+
+
+def threshold_of(columns: RawColumns, split: Split, found: Split, keys: Array, n_rows: int) -> float:
+    """Between the raw values on either side of the cut that was `found` in a window, or else of `split`."""
+    edges = onward(columns.bins.edges, columns.bins.first[split.column])
+    low = float_of(keys[found.low - 1]) if n_rows > 0 and found.low > 0 else edges[split.low]
+    high = float_of(keys[found.high - 1]) if n_rows > 0 and found.high <= n_rows else edges[split.high]
+    return midway(columns.decimals, low, high)
+
+
+MOST_ORDERED = 256  # values of a column; each is ranked by comparing it with all the others
+
+
+class ListedValues(NamedTuple):
+    """Laid out as `Listed` is: working space, and each value's rank. `n_values` is by node."""
+
+    categories: Categories
+    ranks: Array
+    n_values: Array
+
+
+def order_values(
+    objective: Objective, nodes: Nodes, listed: Listed, values: ListedValues, job: Lane, out: Histograms
+) -> tuple[int, int]:
+    """Copies the cells with their values' ranks, if the column offers subsets. It has a barrier.
+
+    `job` is (node, its column's split type, its first cell in `out`). Returns the values and the ranks.
+    """
+    node, split_type, first = job
+    origin, whole = listed.first[node], values.categories
+    first_cell, place = onward(whole.first_cell, origin), onward(whole.place, origin)
+    own = Categories(first_cell, onward(whole.weight, origin), place, onward(whole.direction, origin))
+    label, count, n_values = onward(listed.label, origin), onward(listed.count, origin), 0
+    if split_type != THRESHOLD and member() == 0:
+        n_values = list_values(own, onward(listed.value, origin), listed.length[node])
+    if split_type == ONE_VS_REST and n_values >= FEWEST_VALUES:
+        classes = nodes.totals, nodes.first_class[node], span(nodes.first_class, node)
+        place_values(own, label, count, objective.weight_shift, (0, n_values), classes)
+    n_values = team_sum(n_values)[1]
+    n_ranks = n_values if split_type == ONE_VS_REST and n_values >= FEWEST_VALUES else 0
+    for value in range(member(), n_ranks, n_members()):
+        rank, at = 0, first
+        for other in range(n_ranks):
+            if place[other] < place[value] or (place[other] == place[value] and other < value):
+                rank, at = rank + 1, at + span(first_cell, other)
+        values.ranks[origin + value] = rank
+        for cell in range(first_cell[value], first_cell[value + 1]):
+            write_cell(out, at + cell - first_cell[value], rank, label[cell], count[cell])
+    return n_values, n_ranks
 
 
 class Lineage(NamedTuple):

@@ -1,8 +1,12 @@
-"""What a forest's splits earn on the rows that their tree never saw. Like pruning, it has no lanes.
+"""What the rows that a tree never saw tell of its splits and its size. These rules have no lanes.
 
 A split earns the covariance, over those rows, between the class rates that it gives a row and the row's own
 class. A column that is unrelated to the class earns 0 on average, however many values it has. The sums are
 not divided by the rows, so a split earns in proportion to the rows that reach it.
+
+A row that stops at its first node below a limit ends where that limit would have left it, so one pass serves
+every limit. The product of two different trees' errors estimates an endless forest's squared error. Like
+pruning, this has no lanes.
 """
 
 from typing import NamedTuple
@@ -67,3 +71,42 @@ def earn(tree: ClassCounts, unseen: Unseen, place: Array, earned: Array) -> None
                 seen += tree.evidence[at]
                 surplus += tree.evidence[at] * (unseen.count[at] - share * unseen.count[place[at]])
             earned[parent] += surplus / seen
+
+
+class Trial(NamedTuple):
+    """Some trees and some rows.
+
+    Attributes:
+        parent, sizes: Each node's, as in `Trees`.
+        shares: Each node's probabilities, shape (nodes, classes).
+        ends: Shape (trees, rows). Negative where the tree has seen the row.
+        labels, weights: Each row's.
+    """
+
+    parent: Array
+    sizes: Array
+    shares: Array
+    ends: Array
+    labels: Array
+    weights: Array
+
+
+def sum_errors(trial: Trial, limits: Array, errors: Array, squares: Array, products: Array) -> None:
+    """For each ascending limit, adds to `squares` each tree's squared error, and to `products` each row's
+    square of their sum. `errors` is working space of zeros, shape (limits, classes)."""
+    for row in range(len(trial.labels)):
+        for tree in range(len(trial.ends)):
+            node = int64(trial.ends[tree, row])
+            for at in range(len(limits) if node >= 0 else 0):
+                while trial.parent[node] >= 0 and trial.sizes[trial.parent[node]] < limits[at]:
+                    node = trial.parent[node]
+                own, summed, square = trial.shares[node], errors[at], 0.0
+                for label in range(len(own)):
+                    error = (label == trial.labels[row]) - own[label]
+                    summed[label], square = summed[label] + error, square + error * error
+                squares[at] += trial.weights[row] * square
+        for at in range(len(limits)):
+            summed, square = errors[at], 0.0
+            for label in range(len(summed)):
+                summed[label], square = 0.0, square + summed[label] * summed[label]
+            products[at] += trial.weights[row] * square

@@ -1,1 +1,0 @@
-"""Each pair's class counts by value. A *pair* is a node and a column."""

@@ -1,1 +1,0 @@
-"""Sending rows to their children."""

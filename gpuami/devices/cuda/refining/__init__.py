@@ -1,1 +1,0 @@
-"""From a node's best split to its branches."""
