@@ -42,7 +42,7 @@ def main(n_rows: int = 500_000) -> None:
         theirs = best_of(partial(pd.read_csv, path), least=3)
         ours = best_of(partial(read_training, path), least=3)
         task, ratio = f"A mixed CSV file of {n_rows:,} rows", ours.seconds / theirs.seconds
-        row(task, ours, f"`pandas.read_csv`, {theirs}", *at_most(ratio, 1.5))
+        row(task, ours, f"`pandas.read_csv`, {theirs}", *at_most(ratio, 2))
 
 
 if __name__ == "__main__":

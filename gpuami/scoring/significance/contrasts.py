@@ -7,15 +7,15 @@ apart, as Lancaster (1949) did, into contrasts of one class against the later on
 those before it, so their squares add up to a chi-squared variable.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfcx, gammaincc, gammaln, log_ndtr
 
-from gpuami.scoring.counts import ColumnCounts, Floats, Groups, Mask, total
+from gpuami.scoring.counts import ColumnCounts, Floats, Mask, total
 from gpuami.scoring.significance.saddlepoint import TINY, Margins, upper_tail
+from gpuami.scoring.significance.views import View, mean_gap
 
 TAIL = 1.9  # standard deviations; no p-value below 0.05 rests on the normal approximation
 WIDEST = 8.0  # standard deviations; more of an interval changes none of its moments
@@ -23,51 +23,6 @@ NARROWEST = 1e-4  # below this width, rounding would swamp an interval's moments
 MOST_BLUR = 0.02  # beyond this, a p-value takes too few values to be near uniform
 SMALLEST_TAIL = 1e-290
 FEW_ROWS = 30  # a stratum with fewer effective rows cannot tell how its weights go with its values
-
-
-def from_here_on(counts: NDArray[Any], axis: int) -> NDArray[Any]:
-    """The sum of each element and all later ones."""
-    return np.flip(np.flip(counts, axis).cumsum(axis), axis)
-
-
-def mean_gap(rows: NDArray[Any], scores: NDArray[Any]) -> Floats:
-    """The distance between neighbouring scores that have rows. Each pair weighs as much as its rows."""
-    lines = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
-    last = np.maximum.accumulate(lines * (rows > 0), axis=0)[:-1]
-    last_rows, last_scores = (np.take_along_axis(part, last, 0) for part in np.broadcast_arrays(rows, scores))
-    pairs = (rows[1:] + 1.0 * last_rows) * ((rows[1:] > 0) & (last_rows > 0))
-    return total(pairs * (scores[1:] - last_scores)) / total(pairs).clip(min=TINY)
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """One way to look at the target. Its methods take arrays that end in (classes, strata, columns).
-
-    Attributes:
-        per_class: Whether each class is set against all the rest.
-        scores: If the classes are ordered, their ascending scores, shape (classes, strata).
-        gap: The usual distance between those.
-        order: If they are not, the order in which they are taken apart.
-    """
-
-    groups: Groups
-    per_class: bool = False
-    scores: Any = None
-    gap: float = 1.0
-    order: Any = None
-
-    def pools(self, counts: NDArray[Any]) -> NDArray[Any]:
-        """The rows of each contrast. Ends in (strata, contrasts or 1, columns)."""
-        if self.order is None:
-            return counts.sum(axis=-3)[..., None, :]
-        return from_here_on(counts.take(self.order, axis=-3), -3)[..., :-1, :, :].swapaxes(-3, -2)
-
-    def sides(self, counts: NDArray[Any]) -> NDArray[Any]:
-        """The rows of each contrast by class. Ends in (classes, strata, contrasts, columns)."""
-        if self.scores is not None:
-            return counts[..., None, :]
-        own = (counts if self.order is None else counts.take(self.order[:-1], axis=-3)).swapaxes(-3, -2)
-        return np.stack([self.pools(counts) - own, own], axis=-4)
 
 
 class Intervals(NamedTuple):

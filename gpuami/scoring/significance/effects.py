@@ -7,9 +7,9 @@ from gpuami.data.genotypes import PackedGenotypes
 from gpuami.devices.blocks import DenseBlock
 from gpuami.scoring.columns import NO_CALL, block_rows
 from gpuami.scoring.counts import ColumnCounts, Floats, total
-from gpuami.scoring.significance.contrasts import Contrasts, View
+from gpuami.scoring.significance.contrasts import Contrasts
 from gpuami.scoring.significance.saddlepoint import log_odds_ratios
-from gpuami.scoring.significance.views import Design, aligned
+from gpuami.scoring.significance.views import Design, View, aligned
 
 
 def ratio(part: NDArray[np.number], whole: NDArray[np.number]) -> Floats:

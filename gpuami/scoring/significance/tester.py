@@ -13,8 +13,8 @@ from scipy.special import ndtri
 
 from gpuami.scoring.counts import ColumnCounts, Floats, Mask
 from gpuami.scoring.significance import effects
-from gpuami.scoring.significance.contrasts import Contrasts, Intervals, View, from_here_on, log_p_values
-from gpuami.scoring.significance.views import PATTERNS, Design, views_of
+from gpuami.scoring.significance.contrasts import Contrasts, Intervals, log_p_values
+from gpuami.scoring.significance.views import PATTERNS, Design, View, from_here_on, views_of
 
 SHIFT, SPREAD, TABLE = range(len(PATTERNS))
 SHIFT_SHARE = 0.9  # of the error rate; the other tests divide the rest

@@ -8,14 +8,58 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuami.data.columns import factorize_sorted
-from gpuami.scoring.counts import Floats, Groups
-from gpuami.scoring.significance.contrasts import View, mean_gap
+from gpuami.scoring.counts import Floats, Groups, total
 from gpuami.scoring.targets import Target, cross
 
 TESTS = ("shift", "any")
 PATTERNS = ("shift", "spread", "table")
 FARTHEST = 3  # standard deviations
 LEVELS = 3  # to a standard deviation of the target's normal scores; they keep 99% of its variance
+
+
+def from_here_on(counts: NDArray[Any], axis: int) -> NDArray[Any]:
+    """The sum of each element and all later ones."""
+    return np.flip(np.flip(counts, axis).cumsum(axis), axis)
+
+
+def mean_gap(rows: NDArray[Any], scores: NDArray[Any]) -> Floats:
+    """The distance between neighbouring scores that have rows. Each pair weighs as much as its rows."""
+    lines = np.arange(len(rows)).reshape(-1, *[1] * (rows.ndim - 1))
+    last = np.maximum.accumulate(lines * (rows > 0), axis=0)[:-1]
+    last_rows, last_scores = (np.take_along_axis(part, last, 0) for part in np.broadcast_arrays(rows, scores))
+    pairs = (rows[1:] + 1.0 * last_rows) * ((rows[1:] > 0) & (last_rows > 0))
+    return total(pairs * (scores[1:] - last_scores)) / total(pairs).clip(min=np.finfo(np.float64).tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One way to look at the target. Its methods take arrays that end in (classes, strata, columns).
+
+    Attributes:
+        per_class: Whether each class is set against all the rest.
+        scores: If the classes are ordered, their ascending scores, shape (classes, strata).
+        gap: The usual distance between those.
+        order: If they are not, the order in which they are taken apart.
+    """
+
+    groups: Groups
+    per_class: bool = False
+    scores: Any = None
+    gap: float = 1.0
+    order: Any = None
+
+    def pools(self, counts: NDArray[Any]) -> NDArray[Any]:
+        """The rows of each contrast. Ends in (strata, contrasts or 1, columns)."""
+        if self.order is None:
+            return counts.sum(axis=-3)[..., None, :]
+        return from_here_on(counts.take(self.order, axis=-3), -3)[..., :-1, :, :].swapaxes(-3, -2)
+
+    def sides(self, counts: NDArray[Any]) -> NDArray[Any]:
+        """The rows of each contrast by class. Ends in (classes, strata, contrasts, columns)."""
+        if self.scores is not None:
+            return counts[..., None, :]
+        own = (counts if self.order is None else counts.take(self.order[:-1], axis=-3)).swapaxes(-3, -2)
+        return np.stack([self.pools(counts) - own, own], axis=-4)
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,6 +56,16 @@ def numbered(seed, n):
     return pd.DataFrame(X, columns=[2024, 2023, 2022]), y
 
 
+def shops(seed, n):
+    """Many categories, some of them rare, a number that raises the rate, and a date."""
+    random = np.random.RandomState(seed)
+    shop, amount, day = random.geometric(0.02, n), random.randint(1, 99, n), random.randint(0, 400, n)
+    X = pd.DataFrame({"shop": [f"s{i}" for i in shop], "amount": amount})
+    X["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    X.loc[random.rand(n) < 0.05, "shop"] = None
+    return X, random.rand(n) < 0.5 * (shop % 3 == 0) + amount / 400 + 0.2 * (day > 200)
+
+
 PYTHON = {
     "ami": (people, lambda: gpuami.AMITreeClassifier()),
     "aid3": (people, lambda: gpuami.AID3Classifier(max_depth=3)),
@@ -76,7 +86,12 @@ PYTHON = {
         ),
     ),
     "numbered": (numbered, lambda: gpuami.AMITreeClassifier()),
+    "shops": (shops, lambda: gpuami.AMITreeClassifier()),
+    "shops-forest": (shops, lambda: gpuami.AMIForestClassifier(3, 0)),
+    "shops-monotone": (shops, lambda: gpuami.AMITreeClassifier(monotonic_cst={"amount": 1})),
+    "shops-monotone-forest": (shops, lambda: gpuami.AMIForestClassifier(3, 0, monotonic_cst={"amount": 1})),
 }
+FIRST_FORMAT = {name: 3 for name in PYTHON if name.startswith("shops")}  # the others have every format
 
 
 def python_answers(name, model):
@@ -92,6 +107,8 @@ def python_answers(name, model):
                 seen=(X.seen - pd.Timestamp(0)).dt.total_seconds(), wait=X.wait.dt.total_seconds()
             ),
         }
+    elif PYTHON[name][0] is shops:
+        forms["unseen"] = X.assign(shop=["new", "NULL", "s3", "s400"] * 6)
     else:
         rows = np.column_stack([np.tile([0, 17, 18, 19], 6), np.arange(24) * 5 % 20, np.arange(24) % 20])
         forms = {"plain": rows, "frame": pd.DataFrame(rows, columns=[2022, 2023, 2024])}
