@@ -11,6 +11,9 @@ from tests.tree.saved import cases
 
 FORMATS = sorted(int(folder.name.removeprefix("format")) for folder in cases.HERE.glob("format*"))
 NAMES = [*cases.PYTHON, *cases.COMMANDS]
+SAVED = [
+    (version, name) for version in FORMATS for name in NAMES if version >= cases.FIRST_FORMAT.get(name, 1)
+]
 
 
 def saved(version, name):
