@@ -244,5 +244,9 @@ class Host(Device):
         """What children of so many rows add to a split's expected MI. `totals` is (classes, children)."""
 
     @abstractmethod
+    def drawn_rows(self, keys: Array, strata: Array, n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
+        """For the tree of each key, a bit for each row that it draws. Shape (trees, strata)."""
+
+    @abstractmethod
     def probabilities(self, trees: Trees, smoothing: Smoothing) -> NDArray[np.float64]:
         """Each node's class probabilities, shape (nodes, n_classes)."""

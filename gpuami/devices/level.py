@@ -178,18 +178,13 @@ class Level:
     @cached_property
     def nodes(self) -> Nodes:
         """What the rules need to know, on the device."""
-        return self.uncached_nodes._replace(expected_mi=self.device.xp.zeros(self.first_row[-1], np.int64))
-
-    @cached_property
-    def uncached_nodes(self) -> Nodes:
-        """The same, without the cache of the expected MI."""
         objective, totals, scale = self.objective, self.class_weights, self.scales
         size, rows = self.of_nodes(totals), rows_of(self.of_nodes(self.sums.count))
         terms = self.of_nodes(totals * totals) if objective.is_gini else self.logs[1]
         margins = self._margins(effective_rows(totals, scale[self.segment_node]))
         counts = self.first_row, self.first_class, totals, size, rows, effective_rows(size, scale), scale
         sent = self.device.send(*counts, terms, self.entropies, *margins)
-        return Nodes(*sent, sent[0][:0])  # type: ignore[call-arg]
+        return Nodes(*sent, self.device.xp.zeros(self.first_row[-1], np.int64))  # type: ignore[call-arg]
 
     def _margins(self, totals: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
         """`first_margin`, `margin` and `repeats` of `Nodes`."""
@@ -221,7 +216,7 @@ class Level:
     def with_least_leaf(self, n_rows: int, share: float = 0.0) -> "Level":
         """The same nodes under other limits on a child's size, sharing the cache of the expected MI."""
         other = replace(self, objective=self.objective._replace(min_samples_leaf=n_rows, least_share=share))
-        other.nodes, other.uncached_nodes = self.nodes, self.uncached_nodes
+        other.nodes = self.nodes
         return other
 
     def select(self, nodes: NDArray[Any]) -> "Level":

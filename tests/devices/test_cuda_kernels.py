@@ -56,7 +56,7 @@ def test_counts_at_any_width_and_alignment(gpu, width, dtype, n_columns, positio
 
 
 def test_chance_is_equal_bit_for_bit(gpu):
-    from gpuami.devices.cuda.splitting.expectation import fill_asked
+    from gpuami.devices.cuda.splitting.cuts import fill_asked
 
     totals = [[3, 4], [900, 1100, 1], [30_000, 9_000], list(range(1, 60))]
     level, expected = level_on(gpu, totals), level_on(HOST, totals)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gpuami import AMIForestClassifier, AMITreeClassifier
-from gpuami.rules.draws import column_order, derived_key, drawn_column, drawn_rows
+from gpuami.devices import Hardware
+from gpuami.rules.draws import column_order, derived_key, drawn_column
 from gpuami.tree.growing import forest
 from tests.tables import assert_same_model, real_table
 
@@ -45,7 +46,9 @@ def test_nodes_draw_distinct_columns_evenly():
 @pytest.mark.parametrize(("n_rows", "n_drawn"), [(1, 1), (5, 3), (64, 51), (130, 2), (200, 160), (200, 200)])
 def test_trees_draw_so_many_rows_and_each_as_often(n_rows, n_drawn):
     keys = derived_key(np.zeros(1, np.uint64), np.arange(4000))
-    bits = drawn_rows(keys[:, None], np.arange(-(-n_rows // 64)), n_rows, n_drawn)
+    draws = keys, np.arange(-(-n_rows // 64)), n_rows, n_drawn
+    bits, compiled = (Hardware(name).open(0).drawn_rows(*draws) for name in ("numpy", "cpu"))
+    np.testing.assert_array_equal(bits, compiled)
     drawn, share = np.unpackbits(bits.view(np.uint8), axis=1, bitorder="little"), n_drawn / n_rows
     assert (drawn.sum(axis=1) == n_drawn).all()
     np.testing.assert_allclose(

@@ -11,9 +11,6 @@ from tests.tree.saved import cases
 
 FORMATS = sorted(int(folder.name.removeprefix("format")) for folder in cases.HERE.glob("format*"))
 NAMES = [*cases.PYTHON, *cases.COMMANDS]
-SAVED = [
-    (version, name) for version in FORMATS for name in NAMES if version >= cases.FIRST_FORMAT.get(name, 1)
-]
 
 
 def saved(version, name):
@@ -25,9 +22,7 @@ def assert_answers(version, name, path):
     found = cases.answers_of(name, path)
     assert json.dumps(found["classes"]) == json.dumps(expected["classes"])  # 1 is neither "1" nor True
     for form, answer in expected["rows"].items():
-        if (
-            answer is None and version < 3 and form in ("respelled", "parsed")
-        ):  # 1 is "01" or "TRUE", and so is unseen
+        if answer is None and form in ("respelled", "parsed"):  # 1 is "01" or "TRUE", and so is unseen
             assert found["rows"][form] is not None, form
         elif answer is None:
             assert found["rows"][form] is None, form

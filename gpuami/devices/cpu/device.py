@@ -23,6 +23,7 @@ from gpuami.devices.threads import LONGEST_SHARE, shares
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import Votes
 from gpuami.rules.common import N_FIELDS, Array, Branches, Histograms
+from gpuami.rules.draws import drawn_rows
 from gpuami.rules.monotone import bound_rates, relax
 from gpuami.rules.out_of_bag import count_unseen, earn, sum_errors
 from gpuami.rules.probabilities import Smoothing
@@ -35,6 +36,12 @@ LOOPS: dict[Any, Any] = {
 }
 # Searching a sparse row at each step costs more than making a few rows at a time dense, unless they are long.
 DENSE_BYTES, DENSE_BYTES_PER_WALK = 1 << 22, 1024
+
+
+@kernel
+def draw_rows(keys: Array, strata: Array, n_rows: int, n_drawn: int, out: Array) -> None:
+    for tree, at in np.ndindex(out.shape):
+        out[tree, at] = drawn_rows(keys[tree], strata[at], n_rows, n_drawn)
 
 
 @kernel
@@ -73,6 +80,11 @@ class CpuDevice(NumpyDevice):
         return table, expectation.small_node_table(unit)
 
     sample, bin_matrix, bin_entries = binning.sample, binning.bin_matrix, binning.bin_entries
+
+    def drawn_rows(self, keys: Array, strata: Array, n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
+        bits = np.empty((len(keys), len(strata)), np.uint64)
+        self.by_ranges(lambda i, j: draw_rows(keys[i:j], strata, n_rows, n_drawn, bits[i:j]), *bits.shape)
+        return bits
 
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         LOOPS[rule](*arguments)

@@ -19,7 +19,7 @@ from gpuami.devices.cuda.frontier import entries_of, lay_out
 from gpuami.devices.cuda.histogram import count_tables, count_type, dense_cells, source_of, whole_groups
 from gpuami.devices.cuda.jit.compiler import compiling
 from gpuami.devices.cuda.partition import MOST_BUCKETS, assign, over_stretches, scatter, take
-from gpuami.devices.cuda.splitting.expectation import log_table
+from gpuami.devices.cuda.splitting.cuts import log_table
 from gpuami.devices.cuda.splitting.scans import scan_into
 from gpuami.devices.cuda.splitting.winners import Winners, empty_listed, update_winners
 from gpuami.devices.cuda.teams import over_items, over_tiles

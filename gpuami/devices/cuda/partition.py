@@ -238,7 +238,7 @@ def count_children(above: Parents, reach: Reach, out: Needs) -> None:
 
 
 def describe(objective: Objective, counts: Array, place: tuple[int, int, int, int], nodes: Nodes) -> None:
-    """As `Level.uncached_nodes`. `place` is the node, its first segment, and its range of `counts`."""
+    """As `Level.nodes`. `place` is the node, its first segment, and its range of `counts`."""
     (node, first, start, stop), whole, rows, square = place, 0, 0, 0
     for at in range(start, stop):
         whole += counts[at, 1]

@@ -6,7 +6,7 @@ import cupy
 
 from gpuami.devices.auto import DeviceError
 from gpuami.devices.cuda.jit.compiler import compiling
-from gpuami.devices.cuda.splitting.expectation import log_table
+from gpuami.devices.cuda.splitting.cuts import log_table
 
 USE_CUDA_12 = "pip uninstall cupy-cuda13x, then pip install 'cupy-cuda12x[ctk]'"
 USE_CUDA_13 = "pip uninstall cupy-cuda12x, then pip install --upgrade 'cupy-cuda13x[ctk]'"

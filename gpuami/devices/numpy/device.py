@@ -14,7 +14,7 @@ from gpuami.devices.auto import Meter
 from gpuami.devices.base import Host, Matrix, R, T
 from gpuami.devices.blocks import Block, DenseBlock
 from gpuami.devices.level import Level
-from gpuami.devices.memory import Budget
+from gpuami.devices.memory import BEST_HOST_BATCH, Budget, pieces
 from gpuami.devices.numpy import binning, pairs, partition, predict
 from gpuami.devices.numpy.arrays import by_lanes
 from gpuami.devices.numpy.histogram import count_tables
@@ -23,6 +23,7 @@ from gpuami.devices.splits import Records, best_records, no_splits
 from gpuami.devices.threads import run_tasks
 from gpuami.devices.trees import Trees
 from gpuami.rules.common import COLUMN, Array, Histograms
+from gpuami.rules.draws import drawn_rows
 from gpuami.rules.expectation import x_log_x
 
 
@@ -76,6 +77,10 @@ class NumpyDevice(Host):
 
     def run(self, rule: Callable[..., None], *arguments: Any) -> None:
         rule(*arguments)
+
+    def drawn_rows(self, keys: Array, strata: Array, n_rows: int, n_drawn: int) -> NDArray[np.uint64]:
+        parts = pieces(len(keys), BEST_HOST_BATCH // len(strata))
+        return np.concatenate([drawn_rows(keys[part, None], strata, n_rows, n_drawn) for part in parts])
 
     def pack(self, trees: Trees, probabilities: NDArray[np.float64]) -> Any:
         return trees, probabilities

@@ -111,7 +111,7 @@ class Forest:
         if not can_size(model, self.bags):
             return self.params.min_samples_split, []
         trial = concatenate(self.grow_whole(np.arange(min(N_TRIAL_TREES, self.params.n_estimators))))
-        size = best_size(replace(model, trees=trial), self.binned, self.bags)
+        size = best_size(replace(model, trees=trial, algorithm="ami"), self.binned, self.bags)  # so none vote
         if size > 2:
             trial = keep_splits(trial, (trial.column != LEAF) & (trial.sizes >= size))
         return size, [self.within_leaf_limit(trial)]

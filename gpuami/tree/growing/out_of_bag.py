@@ -14,7 +14,7 @@ from gpuami.devices.idioms import offsets
 from gpuami.devices.memory import pieces
 from gpuami.devices.trees import Trees
 from gpuami.devices.votes import bags_of
-from gpuami.rules.draws import STRATUM, drawn_before, drawn_rows
+from gpuami.rules.draws import STRATUM, drawn_before
 from gpuami.rules.out_of_bag import Unseen, count_unseen, earn
 from gpuami.tree.growing.training_set import TrainingSet
 from gpuami.tree.model import Model
@@ -30,7 +30,6 @@ from gpuami.tree.routing import (
 SMALLEST_SHARE = 1 << 15  # rows and nodes; waking a thread costs about as much
 BYTES_PER_ENTRY = 12  # that slicing a sparse matrix copies
 STANDARD_ERRORS = 2.0  # by which the votes must agree with the classes, for the forest to explain anything
-DRAWN_TOGETHER = 1 << 20  # rows, over several trees
 
 
 def as_flags(bits: NDArray[np.uint64]) -> NDArray[np.bool_]:
@@ -58,14 +57,14 @@ class Bags:
     def of_strata(self, trees: slice, strata: Any = None) -> NDArray[np.uint64]:
         """For some trees, a bit for each position that they draw, of some strata or of all."""
         strata = np.arange(-(-self.n_positions // STRATUM)) if strata is None else strata
-        return drawn_rows(self.keys[trees, None], strata, self.n_positions, self.n_drawn)
+        return self.host.drawn_rows(self.keys[trees], strata, self.n_positions, self.n_drawn)
 
     @cached_property
     def in_bag(self) -> NDArray[np.uint64]:
         """For each tree, a bit for each row of the table that it draws; of a repeated row, the first copy."""
         rows, copies, n = self.training.rows, self.training.copies, len(self.labels)
         if self.n_positions == len(rows) == n:
-            return np.concatenate(self.host.map(self.of_strata, pieces(len(self.keys), DRAWN_TOGETHER // n)))
+            return self.of_strata(slice(None))
         first = offsets(self.weighting.frequency)[rows]
         if copies is not None:
             first = np.unique(copies, return_index=True)[1]
@@ -92,7 +91,7 @@ class Bags:
 
 
 class Earnings:
-    """The tally of some trees' unseen rows, from which `rules.importance` finds what their splits earn."""
+    """The tally of some trees' unseen rows, from which `rules.out_of_bag` finds what their splits earn."""
 
     def __init__(self, host: Host, trees: Trees) -> None:
         self.host, self.trees = host, trees.class_counts

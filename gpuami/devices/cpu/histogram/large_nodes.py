@@ -48,7 +48,7 @@ def count_large_nodes(
         return NO_TABLES, origins
     start, stop = level.first_row[node] + level.sizes[node] * [piece, piece + 1] // n_pieces[node]
     jobs, tables = np.column_stack([node, start, stop, first[:-1]]), np.zeros(first[-1], np.int32)
-    nodes = level.uncached_nodes  # made once, before threads share it
+    nodes = level.nodes  # made once, before threads share it
 
     def count(task: slice) -> None:
         space = workspace_for(workspaces, 0, 0, 1)

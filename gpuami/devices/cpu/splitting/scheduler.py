@@ -20,12 +20,12 @@ from gpuami.devices.cpu.workspace import (
     level_search,
     workspace_for,
 )
-from gpuami.devices.idioms import offsets, ranges, read_only
+from gpuami.devices.idioms import ranges, read_only
 from gpuami.devices.level import Level
 from gpuami.devices.memory import batches
 from gpuami.devices.splits import Records, no_splits
 from gpuami.devices.threads import run_tasks
-from gpuami.rules.common import N_FIELDS, Array, Nodes
+from gpuami.rules.common import N_FIELDS, Array
 
 SMALLEST_TASK = 1 << 16  # cells; waking a thread costs about as much
 LARGEST_TASK = 1 << 27  # so that an interrupt is heeded
@@ -33,7 +33,6 @@ TASKS_PER_THREAD = 4
 PAIR_COST = 16  # in cells
 SORTING_COST = 8  # of a stored entry, in counted ones
 CELLS_PER_SORTED_ENTRY = 32  # of a sparse block's table; as many are read in the time of sorting one entry
-CACHED_PER_COLUMN = 16
 NO_COLUMNS = np.empty(0, np.int64)
 
 Jobs = NDArray[np.int64]  # a row for each: (its number, node, first position, end)
@@ -44,12 +43,6 @@ Run = Callable[[Jobs, OutputWith], None]
 def entries(block: SparseBlock, level: Level) -> sparse.Entries:
     bins = block.bins, block.bin_position, block.first_bin, block.zero_bin
     return sparse.Entries(block.indptr, *bins, block.columns, block.split_type, level.rows)
-
-
-def with_small_cache(level: Level, most_rows: int) -> Nodes:
-    """Few columns seldom ask twice about a large child's expected MI, and a large cache is slow to clear."""
-    first_row = offsets(np.minimum(level.sizes, most_rows))
-    return level.uncached_nodes._replace(first_row=first_row, expected_mi=np.zeros(first_row[-1], np.int64))
 
 
 class Scheduler:
@@ -85,9 +78,7 @@ class Scheduler:
         # Counting a row is several times cheaper than scanning a cell.
         costs = (level.sizes * (origins < 0) + 4 * np.minimum(level.sizes, cells) + PAIR_COST) * n_columns
         grain = 8 if n_columns < 64 * self.threads and not len(tables) else 64
-        n_grains = -(-n_columns // grain)
-
-        nodes = with_small_cache(level, CACHED_PER_COLUMN * n_columns) if len(tables) else level.nodes
+        n_grains, nodes = -(-n_columns // grain), level.nodes
 
         def cut(fraction: Array) -> Array:
             return np.minimum(np.rint(fraction * n_grains).astype(np.int64) * grain, n_columns)

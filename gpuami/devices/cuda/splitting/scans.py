@@ -19,15 +19,17 @@ from gpuami.devices.cuda.splitting.cuts import (
     ScanOutput,
     ScanSpace,
     TeamScan,
+    ask_expected_mi,
     close_pair,
     count_values,
+    fill_asked,
+    known_expected_mi,
     n_pieces,
     open_pair,
     pair_of,
     try_cut,
     write_record,
 )
-from gpuami.devices.cuda.splitting.expectation import ask_expected_mi, fill_asked, known_expected_mi
 from gpuami.devices.cuda.teams import block_highest, member, n_members, over_teams, team_of, team_sum
 from gpuami.rules.common import MISSING, MULTIWAY, STOP, THRESHOLD, Array, Histograms, Nodes, Objective
 from gpuami.rules.criteria import Children, Gain, follows_direction, purity, term
