@@ -17,7 +17,8 @@ from gpuami.exports.charts import save_figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 BIAS_RUNS_A_RUN = 20
-OFF_THE_PAGE = "Accuracy", "Variance", "Leaves", "Training time"  # how those tables' titles start
+# How the titles start of the tables that are only printed.
+OFF_THE_PAGE = "Accuracy", "Variance", "Leaves", "Training time", "Default's lead"
 
 
 @click.command(help=__doc__)

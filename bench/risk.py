@@ -73,9 +73,9 @@ RIVALS = {"scikit-learn, 16 leaves": encoded_tree, "LightGBM": lightgbm, "CatBoo
 
 
 def judge(model: Any, training: Part, test: Part) -> tuple[float, float, float]:
-    """ROC-AUC, log loss and the seconds of the fit. A quick fit is timed three times."""
+    """ROC-AUC, log loss and the seconds of the fit. All but slow fits are timed three times."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 0.5:
+    while len(times) < 3 and sum(times) < 2:
         start = perf_counter()
         model.fit(*training)
         times.append(perf_counter() - start)

@@ -1,4 +1,4 @@
-"""Other libraries' objects: arrays of PyTorch, JAX or Numba as NumPy's or CuPy's views, and AnnData."""
+"""Viewing PyTorch, JAX and Numba arrays as NumPy's or CuPy's, and reading AnnData."""
 
 from contextlib import suppress
 from importlib.util import find_spec

@@ -4,9 +4,9 @@ A split earns the covariance, over those rows, between the class rates that it g
 class. A column that is unrelated to the class earns 0 on average, however many values it has. The sums are
 not divided by the rows, so a split earns in proportion to the rows that reach it.
 
-A row that stops at its first node below a limit ends where that limit would have left it, so one pass serves
-every limit. The product of two different trees' errors estimates an endless forest's squared error. Like
-pruning, this has no lanes.
+A *limit* is the fewest rows in a node that is split. A row that stops at its first node below one ends where
+that limit would have left it, so one pass serves all. The product of two different trees' errors estimates an
+endless forest's squared error.
 """
 
 from typing import NamedTuple

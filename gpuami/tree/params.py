@@ -34,7 +34,7 @@ class TreeParams:
         max_leaf_nodes: None for no limit.
         min_samples_split: The rows that a node needs to be split. `for_table` turns a share into a count.
         min_samples_leaf: Likewise, the rows that at least two children of a split must hold.
-        lookahead: True, False or "auto". See `tree.lookahead`.
+        lookahead: True, False or "auto". See `tree.growing.lookahead`.
         max_bins: None for the default.
         fills_missing: Whether a missing value takes its column's commonest code.
         is_penalised: Whether a column's gain is lowered by ln(the splits that it offers).

@@ -1,7 +1,7 @@
 """Sending rows down all of a model's trees, with no more of those prepared at once than memory allows.
 
-0.1 as a float32 is not 0.1 as a float64, yet the same decimal must take the same branch. Moving the
-ends of each interval sees to that, at no cost for each row.
+The same decimal must take the same branch as a float32 or a float64. `branches_for` moves the ends of each
+interval to see to that, at no cost for each row.
 """
 
 from collections.abc import Callable, Iterable

@@ -205,5 +205,5 @@ class RankCommand(WeightedJob, DiscoveryJob):
             label = f"{ranking.design.target.classes[i]}: " if self.per_class else ""
             bars += [label + name for name in names[shown]]
             scores += ranking.findings["score"][i, shown].tolist()
-        score_name = SCORE_NAMES[self.scoring.get("criterion", "ami")]
+        score_name = SCORE_NAMES.get(self.scoring.get("criterion", "ami"), "Score")
         return ranking_chart(bars or ["none was selected"], scores or [0], score_name, MOST_BARS)

@@ -79,7 +79,7 @@ def child_expected_mi(
 def own_expected_mi(
     objective: Objective, child: NDArray[np.int64], totals: NDArray[np.int64]
 ) -> NDArray[np.int64]:
-    """`Device.expected_mi`. A batch takes as long as its longest tail, so like means go together."""
+    """`Host.expected_mi`. A batch takes as long as its longest tail, so like means go together."""
     size = totals.sum(axis=0)
     cells = np.flatnonzero((totals > 0) & (child > 0) & (child < size))
     owner, total = cells % len(child), totals.take(cells)

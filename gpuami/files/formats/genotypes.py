@@ -14,7 +14,7 @@ from gpuami.data.columns import Column
 from gpuami.data.genotypes import FAILED_CALL, FEMALE, HEADER, MALE, UNKNOWN_SEX, PackedGenotypes, pack
 from gpuami.data.phrases import listed, quote
 from gpuami.data.schema import Kind, Schema
-from gpuami.files.guards import parsing
+from gpuami.files.guards import check_memory, parsing
 from gpuami.files.options import ReadOptions
 from gpuami.files.table import DataFile, FileTable, dense
 from gpuami.files.text.numerals import NO_LABEL, to_number
@@ -98,11 +98,12 @@ def open_bed(path: Path, options: ReadOptions, schema: Schema | None) -> DataFil
     bim = _read_fields(path.with_suffix(".bim"), {0: object, 1: object, 3: float, 4: object})
     calls = PackedGenotypes.of(path.absolute(), len(fam), len(bim))
     with parsing("PLINK"), path.open("rb") as file:
-        if (start := file.read(len(HEADER))) == HEADER[:2] + b"\0":  # it is stored by person
-            by_person = np.fromfile(file, np.uint8).reshape(len(fam), -(-len(bim) // 4))
-            counts = PackedGenotypes.of(by_person, len(bim), len(fam)).unpack()
-            calls = PackedGenotypes.of(pack(np.ma.getdata(counts)), *calls.shape)
-        elif start != HEADER or file.seek(0, 2) != len(HEADER) + len(bim) * calls.variant_bytes:
+        start, size = file.read(len(HEADER)), path.stat().st_size - len(HEADER)
+        if start == HEADER[:2] + b"\0" and size == len(fam) * -(-len(bim) // 4):
+            check_memory(16 * size, "turning a .bed file that is stored by person")
+            turned = PackedGenotypes.of(np.fromfile(file, np.uint8).reshape(len(fam), -1), len(bim), len(fam))
+            calls = PackedGenotypes.of(pack(np.ma.getdata(turned.unpack())), *calls.shape)
+        elif start != HEADER or size != len(bim) * calls.variant_bytes:
             raise ValueError("its size does not fit its .bim and .fam files")
     sex = np.array([_SEX_CODES.get(text.lower(), UNKNOWN_SEX) for text in fam[4]], np.int8)
     people = {"id": Column.of(fam[1]), "family": Column.of(fam[0]), "sex": Column(sex, kind=Kind.NUMBER)}

@@ -1,4 +1,4 @@
-"""Cutting back a grown tree, and keeping its probabilities true to the classes."""
+"""Cutting a grown tree back, by its evidence or to a number of leaves, and calibrating its probabilities."""
 
 import math
 from dataclasses import replace

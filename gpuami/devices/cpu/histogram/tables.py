@@ -153,7 +153,7 @@ def fill_expected_mi(given: Objective, child: Array, totals: Array, out: Array) 
 
 
 def expected_mi(objective: Objective, child: NDArray[Any], totals: NDArray[Any]) -> NDArray[np.int64]:
-    """`Device.expected_mi`."""
+    """`Host.expected_mi`."""
     out = np.zeros(len(child), np.int64)
     fill_expected_mi(
         objective, np.ascontiguousarray(child, np.int64), np.ascontiguousarray(totals, np.int64), out
