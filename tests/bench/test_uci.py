@@ -120,6 +120,8 @@ def test_the_pages_tables_are_all_printed_and_replaced(tmp_path, monkeypatch):
     assert result.exit_code == 0, result.output
     assert "| easy | 200 | 100.00 | 100.00 | 100.00 | 100.00 | 100.00 |" in result.stdout
     after = page.read_text("utf-8")
-    assert all(block in after for block in result.stdout.strip().split("\n\n")[2 * len(paper.OFF_THE_PAGE) :])
+    blocks = result.stdout.strip().split("\n\n")
+    for title, rows in zip(blocks[::2], blocks[1::2], strict=True):
+        assert (f"{title}\n\n{rows}" in after) != title.strip("*").startswith(paper.OFF_THE_PAGE)
     assert after.count("\n\n") == before.count("\n\n")
     assert "| adult | +" not in after
