@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import check_random_state
 
 import gpuami
 from gpuami import AMIForestClassifier, AMITreeClassifier, CARTClassifier
@@ -34,7 +34,8 @@ def shops(seed, n=4000, n_shops=200):
 @both
 def test_many_noisy_categories_rank_new_rows(kind):
     model, (X, y) = kind().fit(*shops(1)), shops(2)
-    encoder = make_column_transformer((TargetEncoder(cv=KFold(5)), ["shop"]), remainder="passthrough")
+    check_random_state(None).seed(0)  # the encoder's own ways to fix its folds differ between versions
+    encoder = make_column_transformer((TargetEncoder(), ["shop"]), remainder="passthrough")
     rival = make_pipeline(encoder, DecisionTreeClassifier(min_samples_leaf=50)).fit(*shops(1))
     ours, theirs = (roc_auc_score(y, each.predict_proba(X)[:, 1]) for each in (model, rival))
     assert ours > theirs - 0.015
