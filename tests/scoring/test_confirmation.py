@@ -61,7 +61,7 @@ def test_two_classes_get_the_logistic_regression():
         for design in (null, with_product(null, X[kept]))
     )
     assert (found.beta, found.standard_error) == pytest.approx((large.params[-1], large.bse[-1]), rel=1e-4)
-    score = small.score_test(exog_extra=X[kept].prod(axis=1)[:, None]).statistic.item()
+    score = small.score_test(exog_extra=X[kept].prod(axis=1)[:, None])[0].item()
     statistic = min(score, small.deviance - large.deviance) * (1 - null.shape[1] / kept.sum())
     assert stats.chi2.isf(found.p_value * 2 / 3, 1) == pytest.approx(statistic, rel=1e-3)
 
