@@ -202,7 +202,8 @@ def gather(block: Block, level: Level, positions: NDArray[np.int32], width: int)
         return block.codes[level.rows[:, None], at.take(node, axis=0)] * real.take(node, axis=0)
     codes = ((block.zero_bin[at] - block.first_bin[at]) * real).astype(code_type(width))[node]
     (wanted,) = device.send((np.arange(len(level))[:, None] << 32 | positions).ravel())
-    for part in batches(device.fetch(lengths(block.indptr)[level.rows]), device.budget.cells()):
+    costs = device.fetch(block.indptr[level.rows + 1] - block.indptr[level.rows])
+    for part in batches(costs, device.budget.cells()):
         bins, n_stored = stored_bins(xp, block, level.rows[part])
         entry = repeat(xp.arange(part.start, part.stop), n_stored, len(bins))
         key = node[entry] << 32 | (position := block.bin_position[bins])
